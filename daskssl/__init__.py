@@ -1,0 +1,62 @@
+"""Graph-based semi-supervised learning for data larger than memory, on Dask and Zarr.
+
+`build_graph` or `import_graph` stores a graph; `propagate` spreads a few labels over it.
+Names are imported on first use, so that ``daskssl --help`` does not wait for numba.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from daskssl.errors import BudgetError as BudgetError
+    from daskssl.errors import DataError as DataError
+    from daskssl.errors import Error as Error
+    from daskssl.errors import NotConverged as NotConverged
+    from daskssl.errors import UsageError as UsageError
+    from daskssl.graph.build import build_graph as build_graph
+    from daskssl.graph.handle import Graph as Graph
+    from daskssl.graph.handle import open_graph as open_graph
+    from daskssl.graph.importing import import_graph as import_graph
+    from daskssl.graph.options import KNN as KNN
+    from daskssl.graph.options import Binary as Binary
+    from daskssl.graph.options import Gaussian as Gaussian
+    from daskssl.labeling.propagate import propagate as propagate
+    from daskssl.labeling.result import Result as Result
+    from daskssl.methods.adsorption import Adsorption as Adsorption
+    from daskssl.methods.grf import GRF as GRF
+    from daskssl.methods.lgc import LGC as LGC
+    from daskssl.methods.mad import MAD as MAD
+
+_HOMES = {
+    "BudgetError": "errors",
+    "DataError": "errors",
+    "Error": "errors",
+    "NotConverged": "errors",
+    "UsageError": "errors",
+    "build_graph": "graph.build",
+    "Graph": "graph.handle",
+    "open_graph": "graph.handle",
+    "import_graph": "graph.importing",
+    "KNN": "graph.options",
+    "Binary": "graph.options",
+    "Gaussian": "graph.options",
+    "propagate": "labeling.propagate",
+    "Result": "labeling.result",
+    "Adsorption": "methods.adsorption",
+    "GRF": "methods.grf",
+    "LGC": "methods.lgc",
+    "MAD": "methods.mad",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'daskssl' has no attribute {name!r}")
+    return getattr(import_module(f"daskssl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

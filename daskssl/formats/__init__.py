@@ -1,0 +1,1 @@
+"""Users' arrays and files, in and out. Inputs are only ever read."""

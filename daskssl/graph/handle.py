@@ -1,0 +1,76 @@
+"""A stored graph, as users hold it."""
+
+import copy
+import warnings
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import scipy.sparse
+
+from daskssl.errors import file_errors
+from daskssl.graph.export import as_dask_array
+from daskssl.store.graphs import open_store
+from daskssl.store.paths import PathLike, local_path
+
+
+class Graph:
+    """A symmetric, weighted graph in a Zarr store.
+
+    Get one from `build_graph`, `import_graph` or `open_graph`.
+
+    Attributes
+    ----------
+    path
+        The store.
+    report
+        Its counts, its settings and how it was made, as a dictionary fit for JSON.
+    """
+
+    def __init__(self, path: Path) -> None:
+        with file_errors(path):
+            self._manifest, self._stored = open_store(path)
+        self.path = path
+        shown = {key: self._manifest[key] for key in ("settings", "source", "format_version")}
+        self.report: dict[str, Any] = copy.deepcopy(self._manifest["report"] | shown)
+
+    def __repr__(self) -> str:
+        nodes, edges = self._stored.nodes, self._stored.entries // 2
+        return f"<daskssl.Graph: {nodes:,} nodes and {edges:,} edges at {self.path}>"
+
+    def to_scipy(self) -> Any:
+        """Load all weights into a ``scipy.sparse.csr_array``, in the user's row order."""
+        n, order = self._stored.nodes, self._stored.order.read()
+        indptr, indices, weights = self._stored.rows(0, n)
+        indptr = indptr.astype(np.int32) if indptr[-1] < 2**31 else indptr
+        matrix = scipy.sparse.csr_array((weights, order[indices], indptr), (n, n))
+        return matrix[np.argsort(order)].sorted_indices()
+
+    def to_dask(
+        self, *, memory: str | int | None = None, scratch: PathLike | None = None
+    ) -> Any:
+        """Return the weights as a Dask array of pydata ``sparse`` chunks, in the user's row order.
+
+        The call makes one pass that puts the rows back in that order, into working files that last
+        as long as the array. `memory` and `scratch` are as in `build_graph`.
+        """
+        return as_dask_array(self._stored, self.path, self.report["most_neighbors"], memory, scratch)
+
+
+def open_graph(store: PathLike) -> Graph:
+    """Open the graph that `build_graph` or `import_graph` wrote at `store`."""
+    return Graph(local_path(store, "store"))
+
+
+class _Reporting(Protocol):
+    report: dict[str, Any]
+
+
+Reporting = TypeVar("Reporting", bound=_Reporting)
+
+
+def announce(outcome: Reporting) -> Reporting:
+    """Repeat a report's warnings as Python warnings, from the user's call."""
+    for message in outcome.report["warnings"]:
+        warnings.warn(message, stacklevel=3)
+    return outcome

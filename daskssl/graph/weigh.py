@@ -1,0 +1,46 @@
+"""Turns lists of neighbors into weighted, directed edges."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from daskssl.graph.metrics import Metric
+from daskssl.graph.options import Binary, Gaussian
+from daskssl.graph.order import Layout
+from daskssl.graph.symmetrize import Edges
+from daskssl.kernels.jit import Array
+from daskssl.kernels.neighbors import positions_of
+from daskssl.runtime.run import Run
+
+
+def weigh(
+    run: Run, layout: Layout, lists: str, metric: Metric, weights: Gaussian | Binary, edges: Edges
+) -> tuple[Array, float | None]:
+    """Send the edges on. Returns how many each range gets, and the σ in use if there is one."""
+    blocks, sigma = range(layout.block_count), None
+    if isinstance(weights, Gaussian):
+        sigma = weights.sigma
+        if sigma is None:
+            total = math.fsum(run.map("sigma", partial(_sum_radii, layout, lists, metric), blocks))
+            sigma = total / int(layout.cells[-1]) / 3 or 1.0  # If 0, every edge has length 0.
+    sent = run.map("weigh", partial(_weigh, layout, lists, metric, sigma, edges), blocks)
+    layout.drop(lists)
+    return np.sum(sent, axis=0), sigma
+
+
+def _sum_radii(layout: Layout, lists: str, metric: Metric, block: int) -> float:
+    return float(metric.distance(layout.read_lists(lists, block)[0][:, -1]).sum())
+
+
+def _weigh(
+    layout: Layout, lists: str, metric: Metric, sigma: float | None, edges: Edges, block: int
+) -> Array:
+    squared, keys = layout.read_lists(lists, block)
+    if sigma is None:
+        weights = np.ones(squared.shape, np.float32)
+    else:
+        with np.errstate(over="ignore"):
+            weights = np.exp(-0.5 * np.square(metric.distance(squared) / sigma))
+    rows = np.repeat(np.arange(*layout.starts[block : block + 2], dtype=np.int32), keys.shape[1])
+    return edges.send(block, rows, positions_of(keys).ravel(), weights.ravel())

@@ -1,0 +1,91 @@
+"""Copies finished rows from scratch into the store's chunks, and finds the components."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from daskssl.graph.symmetrize import Span
+from daskssl.kernels.components import number_components, unite
+from daskssl.kernels.jit import Array
+from daskssl.runtime.run import Run
+from daskssl.store.arrays import StoredArray
+from daskssl.store.graphs import Draft, StoredGraph
+from daskssl.store.scratch import Scratch
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A run of a stored array: array number `index` under `key` in scratch, plus `shift`."""
+
+    key: str
+    length: int
+    index: int = 0
+    shift: int = 0
+
+
+def write_graph(
+    run: Run, scratch: Scratch, draft: Draft, spans: list[Span], order: list[Piece], cells: Array
+) -> tuple[StoredGraph, dict[str, int]]:
+    """Return the written arrays, and the counts that every graph's report begins with."""
+    before = np.cumsum([0, *(span.entries for span in spans)]).tolist()
+    graph = draft.create(sum(span.rows for span in spans), before[-1], len(cells) - 1)
+    scratch.put("small", [np.zeros(1, np.int64), cells])
+    ends = [Piece(span.key, span.rows, 0, before[i]) for i, span in enumerate(spans)]
+    contents = [
+        (graph.order, order),
+        (graph.cells, [Piece("small", len(cells), 1)]),
+        (graph.indptr, [Piece("small", 1), *ends]),
+        (graph.indices, [Piece(span.key, span.entries, 1) for span in spans]),
+        (graph.weights, [Piece(span.key, span.entries, 2) for span in spans]),
+    ]
+    shares = [share for array, pieces in contents for share in _share_out(array, pieces)]
+    run.map("write", partial(_write, scratch), shares)
+    scratch.drop(span.key for span in spans)
+    (components,) = run.map("components", _find_components, [graph])
+    return graph, {
+        "nodes": graph.nodes,
+        "edges": graph.entries // 2,
+        "components": components,
+        "isolated_nodes": sum(span.isolated for span in spans),
+        "most_neighbors": max(span.most_neighbors for span in spans),
+    }
+
+
+Share = tuple[StoredArray, range, list[tuple[int, Piece]]]
+
+
+def _share_out(array: StoredArray, pieces: list[Piece]) -> list[Share]:
+    """Give each task the chunks that start within one piece, and the pieces that fill them."""
+    offsets = np.cumsum([0, *(piece.length for piece in pieces)])
+    firsts = np.unique(-(-offsets // array.chunk_rows)).tolist()
+    shares = []
+    for first, last in zip(firsts, firsts[1:], strict=False):
+        start, stop = first * array.chunk_rows, last * array.chunk_rows
+        needed = np.flatnonzero((offsets[:-1] < stop) & (offsets[1:] > start))
+        shares.append((array, range(first, last), [(int(offsets[i]), pieces[i]) for i in needed]))
+    return shares
+
+
+def _write(scratch: Scratch, share: Share) -> None:
+    array, chunks, pieces = share
+    start, stop = array.chunk_range(chunks[0])[0], array.chunk_range(chunks[-1])[1]
+    values = np.empty(stop - start, array.dtype)
+    for offset, piece in pieces:
+        (part,) = scratch.get(piece.key, 1, piece.index)
+        first, last = max(start, offset), min(stop, offset + piece.length)
+        np.add(part[first - offset : last - offset], piece.shift, values[first - start : last - start])
+    array.write(start, values)
+
+
+def _find_components(graph: StoredGraph) -> int:
+    """One task streams all edges past four bytes a node."""
+    parent = np.arange(graph.nodes, dtype=np.int32)
+    for row in range(0, graph.nodes, graph.order.chunk_rows):
+        indptr = graph.indptr.read(row, min(graph.nodes, row + graph.order.chunk_rows) + 1)
+        for first in range(indptr[0], indptr[-1], graph.indices.chunk_rows):
+            indices = graph.indices.read(first, min(indptr[-1], first + graph.indices.chunk_rows))
+            unite(parent, indptr, indices, row, first)
+    count = number_components(parent)
+    graph.component.write(0, parent)
+    return count

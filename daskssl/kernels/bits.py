@@ -1,0 +1,54 @@
+"""Sets of rows as bits, and a fingerprint of data that does not depend on how it is cut."""
+
+import numpy as np
+
+from daskssl.kernels.jit import Array, kernel
+from daskssl.kernels.lanes import count_bits, lowest_bit
+
+
+def empty_sets(count: int, size: int) -> Array:
+    return np.zeros((count, size // 64 + 1), np.int64)
+
+
+@kernel
+def mark(sets: Array, chosen: Array, which: Array, first: int, present: bool) -> None:
+    """Add row ``first + i`` to set ``which[c]``, or remove it, wherever ``chosen[i, c]``."""
+    for i in range(len(chosen)):
+        word, bit = (first + i) >> 6, 1 << ((first + i) & 63)
+        for c in range(len(which)):
+            if chosen[i, c]:
+                old = sets[which[c], word]
+                sets[which[c], word] = old | bit if present else old & ~bit
+
+
+@kernel
+def members(words: Array) -> Array:
+    """List a set in ascending order."""
+    count = 0
+    for word in words:
+        count += count_bits(word)
+    rows, count = np.empty(count, np.int64), 0
+    for w in range(len(words)):
+        word = words[w]
+        while word:
+            rows[count] = 64 * w + lowest_bit(word)
+            word &= word - 1
+            count += 1
+    return rows
+
+
+@kernel
+def _mix(words: Array, first: int) -> np.uint64:
+    total = np.uint64(0)
+    for i in range(len(words)):
+        z = np.uint64(first + i + 1) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(words[i])
+        z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        total += z ^ (z >> np.uint64(27))
+    return total
+
+
+def fingerprint(rows: Array, first_row: int) -> int:
+    """Hash consecutive rows. The sum over all blocks, modulo 2⁶⁴, identifies the whole array."""
+    words = np.ascontiguousarray(rows).reshape(-1).view(np.uint32)
+    words.flags.writeable = False  # One compiled variant serves every source.
+    return int(_mix(words, first_row * (len(words) // max(1, len(rows)))))

@@ -1,0 +1,293 @@
+"""The memory plan: sizes and a budget in, block sizes or a refusal out.
+
+Everything here is arithmetic on integers, in bytes. A process holds `BASELINE`, whatever the
+driver keeps, one task a thread, and a cache of blocks that takes what is left. Each stage
+states what one task needs for a block of a given size, copies made by I/O included, and the
+plan picks the largest useful size at which the hungriest stage fits. The plan never looks at the
+machine, so equal inputs give equal blocks.
+"""
+
+import bisect
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+
+from daskssl.errors import BudgetError, UsageError
+
+MB = 10**6
+BASELINE = 330 * MB
+"""The interpreter with every library loaded and every kernel compiled."""
+USABLE = 0.85
+"""The share of the rest that arrays may take. The allocator's gaps take the remainder."""
+TASK_OVERHEAD = 20 * MB
+"""A thread's BLAS buffers, and the copies of a Zarr chunk in transit."""
+MOST_BLOCKS = 4096
+"""Shuffles cost the square of the number of blocks, so a budget that needs more is refused."""
+LARGEST_BLOCK = 2**20
+"""In rows. Larger blocks gain nothing."""
+MOST_NODES = 2**31 - 1
+MOST_COARSE_CELLS = 1024
+LARGEST_ISLAND = 1024
+"""The most nodes that the solver eliminates as one dense system."""
+
+_UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "t": 1000**4}
+_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+
+
+def parse_memory(memory: object) -> int:
+    """Return a budget such as ``"2GB"``, ``"1.5 GiB"`` or ``2e9`` in bytes."""
+    if isinstance(memory, Integral | float) and 0 < float(memory) < math.inf:
+        return int(memory)
+    match = re.fullmatch(r"(\d+\.?\d*) ?([kmgt]i?)?b?", str(memory).strip().lower())
+    if not match:
+        raise UsageError(f"memory is {memory!r}. Give a size such as '2GB' or '700MB'.")
+    return int(float(match[1]) * _UNITS[match[2] or ""])
+
+
+def format_bytes(size: float) -> str:
+    """Round up, so that a quoted least budget is enough."""
+    if size >= 10_000 * MB:
+        return f"{math.ceil(size / (100 * MB)) / 10:g}GB"
+    return f"{math.ceil(size / MB)}MB"
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a job may use: `processes` of `threads` each, and `budget` bytes in each process."""
+
+    budget: int
+    threads: int
+    processes: int = 1
+    cluster: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a job fits its budget."""
+
+    budget: int
+    threads: int
+    """Tasks at a time in one process."""
+    slots: int
+    """Tasks at a time in all processes."""
+    rows: int
+    """In a block."""
+    blocks: int
+    driver: int
+    stages: dict[str, int]
+    """Bytes that one task of each stage needs."""
+    disk: int
+
+    @property
+    def task(self) -> int:
+        return max(self.stages.values())
+
+    @property
+    def cache(self) -> int:
+        """Bytes left for keeping blocks in memory."""
+        return max(0, _room(self.budget) - self.driver - self.threads * self.task)
+
+    def budget_with(self, task: int) -> int:
+        """The budget at which every thread could hold a task of that size."""
+        return _budget_for(self.driver + self.threads * (task + TASK_OVERHEAD))
+
+    def summary(self) -> dict[str, object]:
+        """The plan as reports and ``--dry-run`` show it."""
+        peaks = {
+            stage: _budget_for(self.driver + self.threads * size)
+            for stage, size in self.stages.items()
+        }
+        return {
+            "blocks": self.blocks,
+            "block_rows": self.rows,
+            "threads": self.threads,
+            "budget_bytes": self.budget,
+            "stage_bytes": peaks,
+            "cache_bytes": self.cache,
+            "disk_bytes": self.disk,
+        }
+
+
+def _room(budget: int) -> int:
+    return int((budget - BASELINE) * USABLE)
+
+
+def _budget_for(arrays: int) -> int:
+    return BASELINE + math.ceil(arrays / USABLE) + 1
+
+
+def _fit(
+    resources: Resources,
+    job: str,
+    *,
+    n: int,
+    wanted: Callable[[int], int],
+    driver: Callable[[int], int],
+    stages: Callable[[int], dict[str, int]],
+    disk: int,
+    least: int = 256,
+) -> Plan:
+    """Pick the rows of a block: `wanted(slots)` or as near as fits, giving up threads last."""
+
+    def tasks(rows: int) -> dict[str, int]:
+        return {stage: size + TASK_OVERHEAD for stage, size in stages(rows).items()}
+
+    smallest = min(n, LARGEST_BLOCK, max(least, math.ceil(n / MOST_BLOCKS)))
+    counts = [resources.threads] if resources.cluster else range(resources.threads, 0, -1)
+    for threads in counts:
+        slots = threads * resources.processes
+        sizes = range(smallest, max(smallest, min(wanted(slots), n, LARGEST_BLOCK)) + 1)
+
+        def need(rows: int, threads: int = threads) -> int:
+            return driver(rows) + threads * max(tasks(rows).values())
+
+        # The driver's tables shrink as blocks grow, so the need has one minimum on the way up.
+        leanest = min(range(len(sizes))[:: max(1, len(sizes) // 512)], key=lambda i: need(sizes[i]))
+        fitting = bisect.bisect_right(sizes, _room(resources.budget), lo=leanest, key=need)
+        if fitting > leanest:
+            blocks = math.ceil(n / sizes[fitting - 1])
+            rows = sizes[fitting - 1]
+            return Plan(
+                resources.budget, threads, slots, rows, blocks, driver(rows), tasks(rows), disk
+            )
+    least_budget = format_bytes(_budget_for(need(sizes[leanest])))
+    where = f" on each worker with {threads} threads" if resources.cluster else ""
+    raise BudgetError(
+        f"A memory budget of {format_bytes(resources.budget)} is too small to {job}. "
+        f"It needs at least {least_budget}{where}: pass memory='{least_budget}' or more."
+    )
+
+
+def count_cells(n: int) -> int:
+    """Assigning rows to cells and searching within them cost the same at about this many."""
+    return max(1, min(n // 256, round(2 * math.sqrt(n))))
+
+
+def count_queries(n: int, k: int) -> int:
+    """The rows whose exact neighbors measure the recall of approximate search."""
+    return min(n, max(128, min(max(1024, n // 600), 4096, 2**18 // k)))
+
+
+def tile_rows(width: int) -> int:
+    return max(32, min(2048, 2**19 // width))
+
+
+ENTRY_BYTES = 48
+"""One directed edge while a range of rows is sorted and symmetrized."""
+
+
+def _storing(n: int, entries: int) -> dict[str, int]:
+    return {"symmetrize": entries * ENTRY_BYTES, "components": 4 * n + 16 * min(n, 2**20)}
+
+
+def plan_build(
+    resources: Resources, *, n: int, width: int, itemsize: int, k: int, reading: int
+) -> Plan:
+    """Plan a kNN graph. `reading` is what the source holds in memory during one read."""
+    row = width * itemsize
+    cells = count_cells(n)
+    centroids = cells * width * 24
+    queries = count_queries(n, k) * (2 * row + 48 * k)
+    tiles = 4 * min(n, tile_rows(width)) * (row + 4 * width) + 2 * MB
+
+    def stages(rows: int) -> dict[str, int]:
+        return {
+            "read": reading + rows * (3 * row + 32),
+            "order": centroids + tiles + rows * (2 * row + 96),
+            "search": centroids + queries + tiles + rows * (3 * row + 72 * k + cells // 8 + 96),
+            "weigh": rows * 80 * k,
+        } | _storing(n, rows * 3 * k)
+
+    return _fit(
+        resources,
+        f"build a graph of {n:,} rows with {width:,} features and k = {k}",
+        n=n,
+        wanted=lambda slots: max(4096, math.ceil(n / (4 * slots))),
+        driver=lambda rows: 4 * (centroids + queries) + 12 * cells * math.ceil(n / rows),
+        stages=stages,
+        disk=n * (max(2 * row + 32, row + 96 * k) + 32),
+    )
+
+
+def _plan_shuffle(
+    resources: Resources, verb: str, n: int, entries: int, stages: Callable[[int], dict[str, int]]
+) -> Plan:
+    """`stages` takes the entries that a block may hold: three times its share."""
+    return _fit(
+        resources,
+        f"{verb} a graph of {n:,} nodes and {entries:,} entries",
+        n=n,
+        wanted=lambda slots: max(4096, math.ceil(n / slots)),
+        driver=lambda rows: 8 * math.ceil(n / rows) ** 2,
+        stages=lambda rows: stages(rows * (3 * math.ceil(entries / n) + 2)),
+        disk=40 * entries + 32 * n,
+        least=16,
+    )
+
+
+def plan_import(resources: Resources, *, n: int, entries: int) -> Plan:
+    return _plan_shuffle(resources, "store", n, entries, lambda held: _storing(n, held))
+
+
+def plan_reorder(resources: Resources, *, n: int, entries: int, hub: int) -> Plan:
+    """Plan putting rows back in the user's order. The fullest row has `hub` entries."""
+
+    def stages(held: int) -> dict[str, int]:
+        return {"reorder": 4 * n + (held + hub) * ENTRY_BYTES}
+
+    return _plan_shuffle(resources, "reorder", n, entries, stages)
+
+
+@dataclass(frozen=True)
+class SolveSizes:
+    """What the solver's memory depends on. `entries` counts each edge in both directions."""
+
+    n: int
+    entries: int
+    hub: int
+    """The most edges at one node."""
+    columns: int
+    seeds: int
+    itemsize: int
+
+    @property
+    def row_bytes(self) -> int:
+        """Eight vectors in and out of a sweep, or the float64 arrays that judge the scores."""
+        return self.columns * (8 * self.itemsize + 24) + 160
+
+    @property
+    def entry_bytes(self) -> int:
+        """An edge while it is prepared, or with the boundary row that it may bring."""
+        return max(40, 24 + (self.columns + 1) * self.itemsize)
+
+    def block_bytes(self, rows: int) -> int:
+        """The share of a block of `rows` average rows. A block may exceed it by one row."""
+        return rows * self.row_bytes + math.ceil(rows * self.entries / self.n) * self.entry_bytes
+
+    def vector_bytes(self, boundary: int) -> int:
+        """Two generations of conjugate gradients, and two of the scores under review."""
+        return (10 * self.n + 6 * boundary) * self.columns * self.itemsize + 16 * self.n
+
+
+def plan_solve(resources: Resources, sizes: SolveSizes) -> Plan:
+    """Plan a propagation. Blocks are few and large, since boundary rows grow with their number."""
+    n, columns = sizes.n, sizes.columns
+    cells = min(MOST_COARSE_CELLS, count_cells(n))
+    coarse = cells * (cells + 4 * columns) * 8
+    fixed = n // 4 + 32 * sizes.seeds + coarse + sizes.hub * sizes.entry_bytes + sizes.row_bytes
+    worth_a_thread = math.ceil(100_000 * n / (sizes.entries + n))
+    island = 8 * min(n, LARGEST_ISLAND) ** 2
+    return _fit(
+        resources,
+        f"spread {columns - 1:,} labels over {n:,} nodes and {sizes.entries // 2:,} edges",
+        n=n,
+        wanted=lambda slots: max(worth_a_thread, math.ceil(n / slots)),
+        driver=lambda rows: 160 * sizes.seeds + 4 * coarse + 40 * MB,
+        stages=lambda rows: {"solve": fixed + island + sizes.block_bytes(rows)},
+        disk=(8 + sizes.itemsize) * sizes.entries
+        + 64 * n
+        + sizes.vector_bytes(min(sizes.entries, 3 * n)),
+        least=16,
+    )
