@@ -147,8 +147,8 @@ def _fit(
         leanest = min(range(len(sizes))[:: max(1, len(sizes) // 512)], key=lambda i: need(sizes[i]))
         fitting = bisect.bisect_right(sizes, _room(resources.budget), lo=leanest, key=need)
         if fitting > leanest:
-            blocks = math.ceil(n / sizes[fitting - 1])
             rows = sizes[fitting - 1]
+            blocks = math.ceil(n / rows)
             return Plan(
                 resources.budget, threads, slots, rows, blocks, driver(rows), tasks(rows), disk
             )
@@ -266,28 +266,43 @@ class SolveSizes:
         """The share of a block of `rows` average rows. A block may exceed it by one row."""
         return rows * self.row_bytes + math.ceil(rows * self.entries / self.n) * self.entry_bytes
 
+    @property
+    def edge_bytes(self) -> int:
+        """All that lasts through a solve."""
+        return (5 + self.itemsize) * self.entries + 80 * self.n + 32 * self.seeds
+
     def vector_bytes(self, boundary: int) -> int:
         """Two generations of conjugate gradients, and two of the scores under review."""
         return (10 * self.n + 6 * boundary) * self.columns * self.itemsize + 16 * self.n
 
 
 def plan_solve(resources: Resources, sizes: SolveSizes) -> Plan:
-    """Plan a propagation. Blocks are few and large, since boundary rows grow with their number."""
+    """Plan a propagation.
+
+    Boundary rows grow with the number of blocks, so blocks are as large as fits, unless somewhat
+    smaller ones leave room to keep the edges and the vectors, or else the edges, in memory.
+    """
     n, columns = sizes.n, sizes.columns
     cells = min(MOST_COARSE_CELLS, count_cells(n))
     coarse = cells * (cells + 4 * columns) * 8
-    fixed = n // 4 + 32 * sizes.seeds + coarse + sizes.hub * sizes.entry_bytes + sizes.row_bytes
-    worth_a_thread = math.ceil(100_000 * n / (sizes.entries + n))
     island = 8 * min(n, LARGEST_ISLAND) ** 2
-    return _fit(
-        resources,
-        f"spread {columns - 1:,} labels over {n:,} nodes and {sizes.entries // 2:,} edges",
-        n=n,
-        wanted=lambda slots: max(worth_a_thread, math.ceil(n / slots)),
-        driver=lambda rows: 160 * sizes.seeds + 4 * coarse + 40 * MB,
-        stages=lambda rows: {"solve": fixed + island + sizes.block_bytes(rows)},
-        disk=(8 + sizes.itemsize) * sizes.entries
-        + 64 * n
-        + sizes.vector_bytes(min(sizes.entries, 3 * n)),
-        least=16,
-    )
+    fixed = n // 4 + 32 * sizes.seeds + coarse + island + sizes.hub * sizes.entry_bytes
+    worth_a_thread = math.ceil(100_000 * n / (sizes.entries + n))
+
+    def plan(split: int) -> Plan:
+        return _fit(
+            resources,
+            f"spread {columns - 1:,} labels over {n:,} nodes and {sizes.entries // 2:,} edges",
+            n=n,
+            wanted=lambda slots: max(worth_a_thread, math.ceil(n / slots)) // split + 1,
+            driver=lambda rows: 160 * sizes.seeds + 4 * coarse,
+            stages=lambda rows: {"solve": fixed + sizes.block_bytes(rows + 1)},
+            disk=sizes.edge_bytes + sizes.vector_bytes(min(sizes.entries, 3 * n)),
+            least=16,
+        )
+
+    plans = [plan(split) for split in (1, 2, 4, 8, 16)]
+    wishes = [sizes.edge_bytes // resources.processes]
+    if not resources.cluster:
+        wishes.insert(0, sizes.edge_bytes + sizes.vector_bytes(n))
+    return next((plan for wish in wishes for plan in plans if plan.cache >= wish), plans[0])

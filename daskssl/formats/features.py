@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask
 import numpy as np
 import zarr
+from dask.base import is_dask_collection
+from dask.delayed import delayed
 
 from daskssl.errors import DataError, UsageError, file_errors
 from daskssl.kernels.jit import Array
@@ -76,7 +77,7 @@ def _describe(source: Any) -> Features:
         return _from_zarr(source, "The feature array")
     if "dask.array" in sys.modules and isinstance(source, sys.modules["dask.array"].Array):
         return _from_dask(source)
-    if hasattr(source, "nnz") or np.ma.is_masked(source) or dask.is_dask_collection(source):
+    if hasattr(source, "nnz") or np.ma.is_masked(source) or is_dask_collection(source):
         raise UsageError(
             f"features is a {type(source).__name__}. Give a dense NumPy, Dask or Zarr array with "
             "every value present; a sparse matrix of edge weights goes to import_graph."
@@ -195,7 +196,7 @@ def _from_dask(array: Any) -> Features:
 
     def slabs(rows: int) -> list[Any]:
         blocks = array.rechunk((rows, -1), method="tasks").to_delayed().ravel()
-        return [dask.delayed(_ready)(i, i * rows, block) for i, block in enumerate(blocks)]
+        return [delayed(_ready)(i, i * rows, block) for i, block in enumerate(blocks)]
 
     band = math.prod((*array.chunksize[:1], *array.shape[1:])) * array.dtype.itemsize
     return Features("The feature array", array.shape, array.dtype, slabs, reading=3 * band)

@@ -47,7 +47,7 @@ def _probe(layout: Layout, k: int, done: int, probes: int, watched: Array, block
             around.mark(wanted, x, home, first, done, present=False)
         else:
             _visit(layout, points, np.arange(first, last), home, centroids[home])
-    for cell in np.flatnonzero(wanted.any(axis=1)):
+    for cell in np.flatnonzero(wanted.any(axis=1)).tolist():
         _visit(layout, points, bits.members(wanted[cell]), cell, centroids[cell])
 
     short = np.flatnonzero(points.neighbors[:, -1] == NOBODY)

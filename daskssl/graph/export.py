@@ -4,8 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask
 import numpy as np
+from dask.delayed import delayed
 
 from daskssl.graph.symmetrize import Edges
 from daskssl.kernels.jit import Array
@@ -18,7 +18,7 @@ from daskssl.store.scratch import Scratch
 
 
 def cut_rows(graph: StoredGraph, row_cost: int, entry_cost: int, blocks: int) -> Array:
-    """Return offsets that cut the rows into at most `blocks` runs of equal cost, to within a row."""
+    """Return offsets that cut the rows into up to `blocks` runs of equal cost, within a row."""
     total = graph.nodes * row_cost + graph.entries * entry_cost
     marks = np.array([total * b // blocks for b in range(1, blocks)], np.int64)
     cuts = np.zeros(len(marks), np.int64)
@@ -45,7 +45,7 @@ def as_dask_array(
     meta, chunks = sparse.zeros((0, 0), np.float32), []
     for target, start in enumerate(range(0, n, edges.rows)):
         stop = min(n, start + edges.rows)
-        chunk = dask.delayed(partial(_receive, kept, edges), pure=False)(target, start, stop)
+        chunk = delayed(partial(_receive, kept, edges), pure=False)(target, start, stop)
         chunks.append(dask.array.from_delayed(chunk, (stop - start, n), meta=meta))
     return dask.array.concatenate(chunks)
 

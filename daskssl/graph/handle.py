@@ -46,15 +46,15 @@ class Graph:
         matrix = scipy.sparse.csr_array((weights, order[indices], indptr), (n, n))
         return matrix[np.argsort(order)].sorted_indices()
 
-    def to_dask(
-        self, *, memory: str | int | None = None, scratch: PathLike | None = None
-    ) -> Any:
+    def to_dask(self, *, memory: str | int | None = None, scratch: PathLike | None = None) -> Any:
         """Return the weights as a Dask array of pydata ``sparse`` chunks, in the user's row order.
 
         The call makes one pass that puts the rows back in that order, into working files that last
         as long as the array. `memory` and `scratch` are as in `build_graph`.
         """
-        return as_dask_array(self._stored, self.path, self.report["most_neighbors"], memory, scratch)
+        return as_dask_array(
+            self._stored, self.path, self.report["most_neighbors"], memory, scratch
+        )
 
 
 def open_graph(store: PathLike) -> Graph:

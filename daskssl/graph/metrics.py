@@ -30,7 +30,7 @@ def _unit_rows(x: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
 
 def _halve(squared: NDArray[Any]) -> NDArray[Any]:
     """Between unit vectors, 1 − cos is half the squared distance."""
-    return squared / 2
+    return np.asarray(squared / 2)
 
 
 METRICS = {"euclidean": Metric(_as_given, np.sqrt), "cosine": Metric(_unit_rows, _halve)}

@@ -121,7 +121,7 @@ def _assign(scratch: Scratch, scale: float, slab: int) -> Array:
 
 
 def _deal(layout: Layout, item: tuple[int, Array]) -> None:
-    """Send each row to its block. `firsts` is the position of this slab's first row in each cell."""
+    """Send each row to its block. `firsts` is where this slab's rows start in each cell."""
     slab, firsts = item
     rows, x = layout.scratch.get(f"spool-{slab}", 2)
     (cells,) = layout.scratch.get(f"cell-{slab}", 1)

@@ -43,9 +43,7 @@ class Spool:
 
 def scan(run: Run, scratch: Scratch, features: Features, metric: Metric) -> Spool:
     n = features.shape[0]
-    task = partial(
-        _scan, scratch, features.name, features.working_dtype, metric, n, count_cells(n)
-    )
+    task = partial(_scan, scratch, features.name, features.working_dtype, metric, n, count_cells(n))
     found = run.map("read", task, features.slabs(run.plan.rows), here=features.in_driver)
     blanks, peaks, starters, hashes = zip(*found, strict=True)
     if 0 < max(peaks) < _SMALLEST:

@@ -87,7 +87,9 @@ def _symmetrize(edges: Edges, rule: str, plan: Plan, item: tuple[int, int]) -> l
     target, entries = item
     start, stop = target * edges.rows, min(edges.nodes, (target + 1) * edges.rows)
     capacity = (plan.task - TASK_OVERHEAD) // ENTRY_BYTES
-    cuts = [start, stop] if entries <= capacity else _cut(edges, target, start, stop, capacity, plan)
+    cuts = (
+        [start, stop] if entries <= capacity else _cut(edges, target, start, stop, capacity, plan)
+    )
     return [_combine(edges, rule, target, first, last) for first, last in pairwise(cuts)]
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -60,7 +61,7 @@ def _share_out(array: StoredArray, pieces: list[Piece]) -> list[Share]:
     offsets = np.cumsum([0, *(piece.length for piece in pieces)])
     firsts = np.unique(-(-offsets // array.chunk_rows)).tolist()
     shares = []
-    for first, last in zip(firsts, firsts[1:], strict=False):
+    for first, last in pairwise(firsts):
         start, stop = first * array.chunk_rows, last * array.chunk_rows
         needed = np.flatnonzero((offsets[:-1] < stop) & (offsets[1:] > start))
         shares.append((array, range(first, last), [(int(offsets[i]), pieces[i]) for i in needed]))
@@ -74,7 +75,9 @@ def _write(scratch: Scratch, share: Share) -> None:
     for offset, piece in pieces:
         (part,) = scratch.get(piece.key, 1, piece.index)
         first, last = max(start, offset), min(stop, offset + piece.length)
-        np.add(part[first - offset : last - offset], piece.shift, values[first - start : last - start])
+        np.add(
+            part[first - offset : last - offset], piece.shift, values[first - start : last - start]
+        )
     array.write(start, values)
 
 

@@ -29,7 +29,7 @@ class Points(NamedTuple):
 
 
 def make_keys(rows: Array, positions: Array) -> Array:
-    return rows.astype(np.int64) << 32 | positions
+    return np.asarray(rows.astype(np.int64) << 32 | positions)
 
 
 def positions_of(keys: Array) -> Array:
@@ -69,17 +69,16 @@ def _offer(distances: Array, neighbors: Array, i: int, distance: float, key: int
 def offer_all(distances: Array, neighbors: Array, rows: Array, found: Array, keys: Array) -> None:
     """Offer ``keys[e]`` at the distance ``found[e]`` to the list of ``rows[e]``."""
     for e in range(len(rows)):
-        _offer(distances, neighbors, np.int64(rows[e]), found[e], keys[e])
+        _offer(distances, neighbors, int(rows[e]), found[e], keys[e])
 
 
 @inner_sum
-def _pack(x: Array, picks: Array, center: Array, scale: float, left: bool, out: Array) -> None:
-    """Write [-2x, |x|², 1] or [x, 1, |x|²], whose product is the squared distance.
+def _pack(x: Array, picks: Array, center: Array, scale: float, factor: float, out: Array) -> None:
+    """Write [-2x, |x|², 1] or [x, 1, |x|²], by `factor`. Their product is the squared distance.
 
     The squared norms are lowered by a bound on all the rounding in that product.
     """
     width = x.shape[1]
-    factor = -2.0 if left else 1.0
     for a in range(len(picks)):
         i, norm = picks[a], 0.0
         for f in range(width):
@@ -87,7 +86,7 @@ def _pack(x: Array, picks: Array, center: Array, scale: float, left: bool, out: 
             out[a, f] = factor * value
             norm += value * value
         norm *= 1 - (width + 8) * 2.0**-23
-        out[a, width], out[a, width + 1] = (norm, 1.0) if left else (1.0, norm)
+        out[a, width], out[a, width + 1] = (norm, 1.0) if factor < 0 else (1.0, norm)
 
 
 @inner
@@ -147,10 +146,10 @@ def compare(
     right = np.empty((len(picks_b), width), np.float32)
     products = np.empty(len(left) * min(_SPAN, len(right)), np.float32)
     limits = np.zeros((1, _SPAN), np.float32)
-    _pack(b.x, picks_b, center, scale, np.bool_(False), right)
+    _pack(b.x, picks_b, center, scale, 1.0, right)
     for top in range(0, len(picks_a), _STRIP):
         strip = picks_a[top : top + _STRIP]
-        _pack(a.x, strip, center, scale, np.bool_(True), left)
+        _pack(a.x, strip, center, scale, -2.0, left)
         for side in range(0, len(picks_b), _SPAN):
             span = picks_b[side : side + _SPAN]
             bounds = products[: len(strip) * len(span)].reshape(len(strip), len(span))

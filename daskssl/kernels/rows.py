@@ -1,4 +1,4 @@
-"""Per-row summaries and scalings of a block of weights."""
+"""Per-row summaries of a block of weights or of scores."""
 
 import numpy as np
 
@@ -38,3 +38,33 @@ def transitions(
         for e in range(indptr[i], indptr[i + 1]):
             out[e] = (coupling[i] + coupling[columns[e]]) * weights[e] * inverse
     return sums
+
+
+@kernel
+def relative_residuals(x: Array, r: Array, weights: Array, floor: float, out: Array) -> None:
+    """Write each row's largest weighted residual over its best weighted score.
+
+    A row whose best score is below `floor` gets infinity.
+    """
+    for i in range(len(out)):
+        best = unweighted = error = 0.0
+        for c in range(len(weights)):
+            error = max(error, abs(r[i, c]) * weights[c])
+            if x[i, c] * weights[c] > best:
+                best, unweighted = x[i, c] * weights[c], x[i, c]
+        out[i] = error / best if unweighted >= floor else np.inf
+
+
+@kernel
+def best_two(scores: Array, weights: Array) -> tuple[Array, Array, Array, Array]:
+    """Return each row's best class, and its best, second best and total weighted score."""
+    n = len(scores)
+    winner, best, second, total = np.zeros(n, np.int32), np.zeros(n), np.zeros(n), np.zeros(n)
+    for i in range(n):
+        for c in range(len(weights)):
+            score = scores[i, c] * weights[c]
+            total[i] += score
+            second[i] = max(second[i], min(score, best[i]))
+            if score > best[i]:
+                winner[i], best[i] = c, score
+    return winner, best, second, total

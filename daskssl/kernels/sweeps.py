@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskssl.kernels.jit import Array, inner, kernel
+from daskssl.kernels.jit import Array, inlined, inner, kernel
 from daskssl.kernels.lanes import WIDTH, load, store, widen
 
 
@@ -44,7 +44,7 @@ def _apply(k: Operator, u: Array, i: int, c: int) -> Any:
     return k.leak[i] * own + k.flow[i] * total
 
 
-@inner
+@inlined
 def _add(sums: Array, row: int, c: int, value: Any) -> None:
     store(sums, row, c, load(sums, row, c) + value)
 
@@ -119,8 +119,8 @@ def conjugate(
 
 
 @kernel
-def coarsen(k: Operator, cells: Array, first_cell: int, out: Array) -> None:
-    """Add the block's rows to Zᵀ K Z, where Z maps each cell to its free nodes.
+def coarsen(k: Operator, cells: Array, first_cell: int, shift: float, out: Array) -> None:
+    """Add the block's rows to Zᵀ (K + shift) Z, where Z maps each cell to its free nodes.
 
     Row g of `out` is cell ``first_cell + g``. Cell 0 holds the fixed nodes.
     """
@@ -128,7 +128,7 @@ def coarsen(k: Operator, cells: Array, first_cell: int, out: Array) -> None:
         own = cells[i]
         if own:
             row = out[own - first_cell]
-            row[own] += k.mass[i] * k.leak[i]
+            row[own] += k.mass[i] * (k.leak[i] + shift)
             for e in range(k.indptr[i], k.indptr[i + 1]):
                 other = cells[k.columns[e]]
                 if other != own:

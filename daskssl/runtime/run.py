@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import dask
 import dask.threaded
 import scipy.linalg  # noqa: F401 (loads the BLAS that the kernels call, so that it gets limited)
-from dask.delayed import Delayed
+from dask.base import compute
+from dask.delayed import Delayed, delayed
 from threadpoolctl import threadpool_limits
 
 from daskssl.errors import file_errors
@@ -90,11 +90,11 @@ class Run:
         with self._timing(stage):
             keys = self._keys(stage, len(items))
             if items and isinstance(items[0], Delayed):
-                call = dask.delayed(partial(_tidily, task), name=stage)
+                call = delayed(partial(_tidily, task), name=stage)
                 calls = [call(x, dask_key_name=key) for key, x in zip(keys, items, strict=True)]
                 if self._client:
                     return self._collect(self._client.compute(calls), advance)
-                return list(dask.compute(*calls, scheduler="threads", **self._local(keys, advance)))
+                return list(compute(*calls, scheduler="threads", **self._local(keys, advance)))
             jobs = [partial(_tidily, task, item) for item in items]
             if self._client and not here:
                 return self._collect(self._client.map(_call, jobs, key=keys), advance)

@@ -44,7 +44,9 @@ class WorkFolder:
             home = local_path(parent, "scratch")
             home.mkdir(parents=True, exist_ok=True)
         else:
-            home = beside.parent if os.access(beside.parent, os.W_OK) else Path(tempfile.gettempdir())
+            home = (
+                beside.parent if os.access(beside.parent, os.W_OK) else Path(tempfile.gettempdir())
+            )
         self.path = home / f".daskssl-work-{unique_name()}"
         self.path.mkdir()
         self.remove = weakref.finalize(self, _remove, self.path, os.getpid())

@@ -11,8 +11,8 @@ import struct
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from io import BufferedReader
 from pathlib import Path
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -46,11 +46,17 @@ class Scratch:
     shared: bool = False
     """Whether other processes read it, so that even cached arrays must reach the disk."""
 
-    def put(self, key: str, arrays: Iterable[Array]) -> None:
+    def put(self, key: str, arrays: Iterable[Array]) -> bool:
+        """Store vectors and matrices under a new key, and return whether they stay in memory."""
+        cached = False
         if self.capacity:
-            arrays = [np.ascontiguousarray(array) for array in arrays]
-            if self._keep(key, arrays) and not self.shared:
-                return
+            arrays = [np.require(array, requirements=["C", "W"]) for array in arrays]
+            cached = self._keep(key, arrays)
+        if self.shared or not cached:
+            self._write(key, arrays)
+        return cached
+
+    def _write(self, key: str, arrays: Iterable[Array]) -> None:
         unfinished = self.path / f"{key}.{unique_name()}"
         with unfinished.open("wb") as file:
             table = []
@@ -120,9 +126,7 @@ def _bytes_of(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
 
 
-def _read(
-    file: BufferedReader, offset: int, rows: int, columns: int, kind: bytes, crc: int
-) -> Array:
+def _read(file: Any, offset: int, rows: int, columns: int, kind: bytes, crc: int) -> Array:
     array = np.empty(rows if columns < 0 else (rows, columns), kind.rstrip(b"\0").decode())
     data = _bytes_of(array)
     file.seek(offset)

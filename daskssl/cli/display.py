@@ -1,0 +1,82 @@
+"""Reports as a few lines of text, or as JSON."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from daskssl.plan import format_bytes
+
+Report = Mapping[str, Any]
+
+
+def show(report: Report, lines: Mapping[str, object], *, as_json: bool) -> None:
+    """Print `lines` for people, and the warnings. With `as_json` the report alone gets stdout."""
+    width = max(map(len, lines))
+    for name, value in lines.items():
+        click.echo(f"{name:<{width}}  {value}", err=as_json)
+    for warning in report.get("warnings", []):
+        click.echo(f"Warning: {warning}", err=True)
+    if as_json:
+        click.echo(json.dumps(report, indent=2))
+
+
+def _setting(value: object) -> str:
+    if not isinstance(value, Mapping):
+        return str(value)
+    given = ", ".join(f"{k}={v}" for k, v in value.items() if k != "kind" and v is not None)
+    return f"{value['kind']}({given})"
+
+
+def _seconds(report: Report) -> str:
+    return f"{sum(report['seconds'].values()):.1f} s"
+
+
+def graph_lines(report: Report) -> dict[str, object]:
+    settings = report["settings"]
+    lines: dict[str, object] = {
+        "nodes": f"{report['nodes']:,} ({report['isolated_nodes']:,} without edges)",
+        "edges": f"{report['edges']:,} (at most {report['most_neighbors']:,} at a node)",
+        "components": f"{report['components']:,}",
+    }
+    if "search" in report:
+        parts = (settings["edges"], settings["weights"], settings["metric"])
+        lines["graph"] = ", ".join(map(_setting, parts))
+        lines["search"] = report["search"]
+        if report["search"] == "approximate":
+            lines["recall"] = f"{report['recall']:.3f} on {report['recall_rows']:,} sampled rows"
+        if report["sigma"] is not None:
+            lines["sigma"] = f"{report['sigma']:.6g}"
+    else:
+        lines["graph"] = f"imported, symmetrize={settings['symmetrize']}"
+    return lines | {"built in": _seconds(report)}
+
+
+def result_lines(report: Report) -> dict[str, object]:
+    ending = "converged" if report["converged"] else "not converged"
+    lines: dict[str, object] = {
+        "method": _setting(report["method"]),
+        "classes": f"{len(report['classes']):,}",
+        "solver": f"{report['solver']}: {report['iterations']:,} iterations, "
+        f"residual {report['residual']:.1e}, {ending}",
+        **{status: f"{count:,}" for status, count in report["counts"].items()},
+    }
+    if report["overruled_seeds"]:
+        ids = report["overruled_seed_ids"][:10]
+        lines["overruled"] = f"{report['overruled_seeds']:,} seeds got another label, such as {ids}"
+    return lines | {"labeled in": _seconds(report)}
+
+
+def plan_lines(report: Report) -> dict[str, object]:
+    plan = report["plan"]
+    stages = ", ".join(f"{k} {format_bytes(v)}" for k, v in plan["stage_bytes"].items())
+    return {
+        "nodes": f"{report['nodes']:,}",
+        **({"search": report["search"]} if "search" in report else {}),
+        "blocks": f"{plan['blocks']:,} of about {plan['block_rows']:,} rows, "
+        f"{plan['threads']} at a time in a process",
+        "budget": format_bytes(plan["budget_bytes"]),
+        "memory": f"{stages}; and up to {format_bytes(plan['cache_bytes'])} of cached blocks",
+        "disk": f"about {format_bytes(plan['disk_bytes'])} at the peak, if nothing is cached",
+    }

@@ -1,0 +1,121 @@
+"""Finds the id, label and weight columns of a table of seeds, in memory or in a file."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskssl.errors import DataError
+from daskssl.formats.cells import unguard_formula
+from daskssl.formats.text import TextTable, read_table
+
+_NAMES = {
+    "id": ("id", "node", "node_id", "row", "row_id", "index"),
+    "label": ("label", "class", "category", "target", "y"),
+    "weight": ("weight",),
+}
+
+
+@dataclass(frozen=True)
+class SeedTable:
+    """Arrow arrays, and how to name the whole and a row of it in a message."""
+
+    name: str
+    ids: Any
+    labels: Any
+    weights: Any | None
+    place: Callable[[int], str]
+
+
+def pick_columns(name: str, header: Sequence[object]) -> list[int]:
+    """Return where the id, the label and any weight are: by their names, or else in that order."""
+    names = [str(cell).strip().lower().replace(" ", "_") for cell in header]
+    found = {
+        role: next((names.index(known) for known in aliases if known in names), None)
+        for role, aliases in _NAMES.items()
+    }
+    rest = [column for column in range(len(names)) if column not in found.values()]
+    missing = [role for role in ("id", "label") if found[role] is None]
+    if len(missing) == 2 and names == ["0", "1", "2"]:
+        return [0, 1, 2]
+    if missing and len(rest) != len(missing):
+        raise DataError(
+            f"{name} has the columns {list(header)!r:.200}, and it is not clear which is the "
+            f"{missing[0]}. Name them id and label, and weight if there is one."
+        )
+    found |= zip(missing, rest, strict=False)
+    return [column for column in found.values() if column is not None]
+
+
+def from_columns(name: str, columns: Sequence[Any]) -> SeedTable:
+    """Take two or three sequences. A NaN or None is a missing value."""
+    arrays = []
+    for role, column in zip(_NAMES, columns, strict=False):
+        try:
+            array = (
+                column
+                if isinstance(column, pa.ChunkedArray)
+                else pa.array(column, from_pandas=True)
+            )
+        except (pa.ArrowException, OverflowError) as error:
+            raise DataError(
+                f"{name} has {role}s of mixed or unusable types ({error}). Make them all text, or "
+                "all numbers."
+            ) from error
+        array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        arrays.append(array.dictionary_decode() if pa.types.is_dictionary(array.type) else array)
+    weights = arrays[2] if len(arrays) > 2 else None
+    return SeedTable(name, arrays[0], arrays[1], weights, lambda row: f"{name}, entry {row}")
+
+
+def from_parquet(path: Path) -> SeedTable:
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.read_table(path)
+    except pa.ArrowException as error:
+        raise DataError(f"{path} is not a whole Parquet file ({error}). Write it again.") from error
+    return from_columns(str(path), [table[i] for i in pick_columns(str(path), table.column_names)])
+
+
+def from_text(path: Path) -> SeedTable:
+    table = read_table(path)
+    columns = list(table.columns)
+    while len(columns) > 2 and not pc.any(pc.not_equal(columns[-1], "")).as_py():
+        columns.pop()
+    first = [column[0].as_py() for column in columns] if len(table.lines) else []
+    has_header = bool(first) and _is_header(first)
+    if has_header:
+        columns = [columns[i][1:] for i in pick_columns(str(path), first)]
+    elif len(columns) > 3:
+        raise DataError(
+            f"{path} has {len(columns)} columns and no header. Keep only the id, the label and any "
+            "weight, or add a header that names them."
+        )
+    lines, (ids, labels, *weights) = table.lines[has_header:], columns
+    if path.suffix.lower() == ".csv":
+        distinct = labels.dictionary_encode()
+        texts = [unguard_formula(text) for text in distinct.dictionary.to_pylist()]
+        labels = pa.array(texts, pa.string()).take(distinct.indices)
+    weight = _with_decimal_points(table, weights[0]) if weights else None
+    return SeedTable(str(path), ids, labels, weight, lambda row: f"{path}, line {lines[row]}")
+
+
+def _is_header(cells: list[str]) -> bool:
+    """Ids are row numbers, so a row that names a column or has no digit first is no seed."""
+    if cells[0].lstrip("+-")[:1].isdigit():
+        return False
+    known = {name for aliases in _NAMES.values() for name in aliases}
+    named = any(cell.lower() in known for cell in cells)
+    return named or not any(character.isdigit() for character in cells[0])
+
+
+def _with_decimal_points(table: TextTable, weights: Any) -> Any:
+    """A comma is a decimal one, unless it could as well mark thousands: that is left to fail."""
+    unclear = pc.match_substring_regex(weights, r"^[1-9]\d{0,2},\d{3}$")
+    clear = pc.and_(pc.match_substring(weights, ","), pc.invert(unclear))
+    decimal = table.separator == ";" or pc.any(clear).as_py()
+    return pc.replace_substring(weights, ",", ".") if decimal else weights

@@ -1,0 +1,182 @@
+"""Seeds in any of their forms, checked and matched to the graph's rows."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskssl.errors import DataError, UsageError, file_errors
+from daskssl.formats import seed_tables
+from daskssl.formats.seed_tables import SeedTable, from_columns
+from daskssl.kernels.jit import Array
+from daskssl.store.paths import local_path
+
+_GIVEN = "seeds"
+_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Seeds:
+    """One entry for each label of each seed, by ascending row."""
+
+    rows: Array
+    numbers: Array
+    """Into `classes`."""
+    weights: Array
+    classes: list[Any]
+    report: dict[str, Any]
+    warnings: list[str]
+
+    @property
+    def several_labels(self) -> bool:
+        return bool((np.diff(self.rows) == 0).any())
+
+
+def read_seeds(source: object, nodes: int) -> Seeds:
+    """A row without a label or of weight 0 is no seed. A repeated pair keeps its top weight."""
+    table = _as_table(source, nodes)
+    labeled = np.flatnonzero(_has_label(table))
+    weights = _weights(table, labeled)
+    labeled, weights = labeled[weights > 0], weights[weights > 0]
+    if not len(labeled):
+        raise DataError(f"{table.name} has no seeds. Give at least one node a label.")
+
+    rows = _row_numbers(table, table.ids.take(labeled), nodes)
+    known = rows >= 0
+    unknown = table.ids.take(labeled[~known][:_SHOWN]).cast(pa.string()).to_pylist()
+    cause = (
+        f"ids in {table.name} are not in the graph, whose ids are the row numbers 0 to {nodes - 1}"
+    )
+    if not known.any():
+        raise DataError(f"All the {cause}: for example {unknown[:3]}. Give each seed's row number.")
+    warnings = []
+    if unknown:
+        warnings.append(f"{(~known).sum():,} {cause}, and were left out: for example {unknown}.")
+
+    labels = table.labels.take(labeled[known])
+    classes = pc.unique(labels).sort()
+    numbers = pc.index_in(labels, classes).to_numpy()
+    rows, weights = rows[known], weights[known]
+    order = np.lexsort((-weights, numbers, rows))
+    order = order[np.r_[True, (np.diff(rows[order]) != 0) | (np.diff(numbers[order]) != 0)]]
+    report = {
+        "seeds_by_class": np.bincount(numbers[order]).tolist(),
+        "unknown_seeds": int((~known).sum()),
+        "unknown_seed_ids": unknown,
+        "repeated_seeds": len(rows) - len(order),
+        "unlabeled_seed_rows": len(table.ids) - len(labeled),
+    }
+    columns = rows[order].astype(np.int32), numbers[order].astype(np.int32), weights[order]
+    return Seeds(*columns, classes.to_pylist(), report, warnings)
+
+
+def _as_table(source: Any, nodes: int) -> SeedTable:
+    if isinstance(source, str | os.PathLike):
+        return _from_file(source, nodes)
+    if isinstance(source, Mapping):
+        many = (list, tuple, set, frozenset)
+        source = [(k, x) for k, v in source.items() for x in (v if isinstance(v, many) else [v])]
+    if isinstance(source, pa.Table):
+        picked = seed_tables.pick_columns(_GIVEN, source.column_names)
+        return from_columns(_GIVEN, [source[i] for i in picked])
+    if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
+        source = source.reset_index() if source.index.name or source.shape[1] == 1 else source
+        picked = seed_tables.pick_columns(_GIVEN, list(source.columns))
+        return from_columns(_GIVEN, [source.iloc[:, i] for i in picked])
+    if pandas and isinstance(source, pandas.Series):
+        if source.dtype.kind in "if" and len(source) == nodes:
+            source = source[source != -1]
+        return from_columns(_GIVEN, [source.index, source])
+    if isinstance(source, list | tuple) and all(isinstance(row, list | tuple) for row in source):
+        if {len(row) for row in source} not in ({2}, {3}, set()):
+            raise DataError(
+                "seeds has uneven rows. Make all (id, label) or all (id, label, weight)."
+            )
+        return from_columns(_GIVEN, [list(c) for c in zip(*source, strict=True)] or [[], []])
+    return _from_array(_GIVEN, source if hasattr(source, "shape") else np.asarray(source), nodes)
+
+
+def _from_file(source: object, nodes: int) -> SeedTable:
+    path = local_path(source, "seeds")
+    with file_errors(path):
+        if path.suffix.lower() == ".parquet" and path.stat():
+            return seed_tables.from_parquet(path)
+        if path.suffix.lower() != ".npy":
+            return seed_tables.from_text(path)
+        try:
+            array = np.lib.format.open_memmap(path, mode="r")
+        except (ValueError, EOFError) as error:
+            raise DataError(f"{path} is not a whole .npy array. Save it again.") from error
+        return _from_array(str(path), array, nodes)
+
+
+def _from_array(name: str, array: Any, nodes: int) -> SeedTable:
+    if len(array.shape) != 1 or array.dtype.kind not in "iu":
+        raise UsageError(
+            f"{name} is {array.dtype} of shape {array.shape}. Give an integer array with one entry "
+            "a node and -1 for unlabeled, a mapping from id to label, a table or a path."
+        )
+    if array.shape[0] != nodes:
+        raise DataError(
+            f"{name} has {array.shape[0]:,} entries and the graph has {nodes:,} nodes. "
+            "Give one entry a node, with -1 for unlabeled."
+        )
+    ids, labels = [], []
+    for start in range(0, nodes, 2**22):
+        part = np.asarray(array[start : start + 2**22])
+        ids.append(start + np.flatnonzero(part != -1))
+        labels.append(part[ids[-1] - start].astype(part.dtype.newbyteorder("=")))
+    return from_columns(name, [np.concatenate(ids), np.concatenate(labels)])
+
+
+def _is_text(array: Any) -> bool:
+    return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))
+
+
+def _is_number(array: Any) -> bool:
+    return bool(pa.types.is_integer(array.type) or pa.types.is_floating(array.type))
+
+
+def _has_label(table: SeedTable) -> Array:
+    labels = table.labels
+    if _is_text(labels):
+        absent = pc.equal(labels, "").fill_null(True)
+    elif _is_number(labels) or labels.type in (pa.bool_(), pa.null()):
+        absent = labels.is_null(nan_is_null=True)
+    else:
+        raise DataError(f"{table.name} has labels of type {labels.type}. Give text or numbers.")
+    return np.asarray(~absent.to_numpy(zero_copy_only=False))
+
+
+def _weights(table: SeedTable, labeled: Array) -> Array:
+    if table.weights is None or not len(labeled):
+        return np.ones(len(labeled))
+    given = numbers = table.weights.take(labeled)
+    if not _is_number(given):
+        text = given.cast(pa.string())
+        numeric = pc.match_substring_regex(text, r"^\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
+        numbers = pc.if_else(numeric, text, None)
+    weights = numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    bad = np.flatnonzero(~((weights == 0) | ((weights >= 1e-30) & (weights <= 1e30))))
+    if len(bad):
+        raise DataError(
+            f"{table.place(labeled[bad[0]])}: the weight is {given[bad[0]].as_py()!r}. Give 0 or a "
+            "number from 1e-30 to 1e30, with a decimal point and no thousands separator."
+        )
+    return np.asarray(weights)
+
+
+def _row_numbers(table: SeedTable, ids: Any, nodes: int) -> Array:
+    """Return -1 for an id that is no row number. ``7`` and ``7.0`` are one; ``007`` is not."""
+    if _is_text(ids):
+        ids = pc.if_else(pc.match_substring_regex(ids, r"^(0|[1-9]\d*)(\.0+)?$"), ids, None)
+    elif not (_is_number(ids) or ids.type == pa.null()):
+        raise DataError(f"{table.name} has ids of type {ids.type}. Give row numbers.")
+    values = ids.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    valid = (values >= 0) & (values < nodes) & (values == np.floor(values))
+    return np.where(valid, values, -1).astype(np.int64)

@@ -1,0 +1,7 @@
+"""The labeling methods. Each states a system of equations, and knows nothing of blocks.
+
+Every method solves (diag(m) − A) G = diag(source) Y and returns F = diag(scale) G, where Y holds
+the seeds, A_uv = (c_u + c_v) W_uv for a per-node coupling c, and no row of A sums to more than m.
+That matrix is symmetric and positive definite on the nodes that a seed reaches, so one solver
+serves all methods and the stored W is never rewritten.
+"""

@@ -1,0 +1,115 @@
+"""Preconditioned conjugate gradients, with one pass over the blocks an iteration.
+
+The textbook iteration waits twice for sums over all blocks. Here the pass also returns the sums
+from which the *next* residual's norm follows (Chen and Carson's predict-and-recompute), so both α
+and β are known before the next pass starts. A block receives its neighbors' r and s = K p, and
+takes their step for them. Each class has its own α and β.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from daskssl.kernels import sweeps
+from daskssl.kernels.jit import Array
+from daskssl.solvers.coarse import invert_coarse, own_cells
+from daskssl.solvers.exchange import Sweeper
+from daskssl.solvers.problem import Problem
+
+
+class ConjugateGradients:
+    """`norms` holds each column's residual, as the recurrence has it."""
+
+    def __init__(self, problem: Problem, sweeper: Sweeper) -> None:
+        self._problem, self._sweeper = problem, sweeper
+        self._inverse = invert_coarse(sweeper.run, problem) if problem.cells else np.zeros((1, 1))
+        self._state = self._scores = ""
+        self.norms = np.empty(0)
+
+    def start(self, scores: str, norms: Array) -> None:
+        self.close()
+        self._state, found = self._sweeper.sweep("iterate", partial(_start, self._problem, scores))
+        self._scores, self.norms = scores, norms
+        self._alpha = self._beta = np.zeros(self._problem.columns)
+        self._correction = self._inverse @ self._add_up(found)[:, 0]
+
+    def step(self) -> None:
+        problem, old = self._problem, self._state
+        self._sweeper.discard(self._scores)
+        task = partial(_step, problem, old, self._alpha, self._beta, self._correction)
+        self._state, found = self._sweeper.sweep("iterate", task)
+        self._sweeper.discard(old)
+        self._scores = ""
+
+        rr, rs, ss, ps, rp = np.sum([dots for dots, _ in found], axis=0)
+        cell_r, cell_s = self._add_up([sums for _, sums in found]).swapaxes(0, 1)
+        gamma = rr + (cell_r * self._correction).sum(axis=0)
+        self._alpha = alpha = _ratio(rp, ps)
+        next_rr = np.maximum(rr - 2 * alpha * rs + alpha**2 * ss, 0)
+        next_cell_r = cell_r - alpha * cell_s
+        self._correction = self._inverse @ next_cell_r
+        self._beta = _ratio(next_rr + (next_cell_r * self._correction).sum(axis=0), gamma)
+        self.norms = np.sqrt(next_rr)
+
+    def scores(self) -> str:
+        if not self._scores:
+            task = partial(_finish, self._problem, self._state, self._alpha)
+            self._scores, _ = self._sweeper.sweep("iterate", task)
+        return self._scores
+
+    def close(self) -> None:
+        self._sweeper.discard(self._state)
+
+    def _add_up(self, parts: list[tuple[slice, Array]]) -> Array:
+        total = np.zeros((len(self._inverse), 2, self._problem.columns))
+        for cells, sums in parts:
+            total[cells] += sums
+        return total
+
+
+def _ratio(above: Array, below: Array) -> Array:
+    """A column that is solved to the last bit takes no further step."""
+    return np.asarray(np.divide(above, below, out=np.zeros_like(above), where=below > 0))
+
+
+def _cells(problem: Problem, block: int) -> Array:
+    cells = problem.cells_of(block)
+    return cells if problem.cells else np.zeros_like(cells)
+
+
+def _start(problem: Problem, scores: str, new: str, block: int) -> tuple[slice, Array]:
+    x, r, _ = problem.residual(scores, block)
+    zero = np.zeros_like(r)
+    problem.blocks.write(new, block, sweeps.Krylov(r, zero, zero, x), [r, zero])
+    cells, mass = _cells(problem, block), problem.operator(block).mass
+    own = own_cells(problem, cells, block)
+    sums = np.zeros((own.stop, 2, problem.columns))
+    for column in range(problem.columns):
+        sums[:, 0, column] = np.bincount(cells[: len(r)], mass * r[:, column], own.stop)
+    return own, sums[own]
+
+
+def _step(
+    problem: Problem, old: str, alpha: Array, beta: Array, correction: Array, new: str, block: int
+) -> tuple[Array, tuple[slice, Array]]:
+    blocks, width = problem.blocks, problem.columns
+    alpha, beta, correction = (sweeps.padded(v, problem.dtype) for v in (alpha, beta, correction))
+    before, cells = sweeps.Krylov(*blocks.read(old, block, 4)), _cells(problem, block)
+    u = np.empty((len(cells), width), problem.dtype)
+    sweeps.precondition(before.r, before.s, alpha, cells, correction, u[: len(before.r)])
+    for place, (r, s) in blocks.boundary(old, block, 2):
+        sweeps.precondition(r, s, alpha, cells[place], correction, u[place])
+
+    own = own_cells(problem, cells, block)
+    after = sweeps.Krylov(*(np.empty_like(vector) for vector in before))
+    dots, sums = np.zeros((5, alpha.shape[1])), np.zeros((2 * own.stop, alpha.shape[1]))
+    sweeps.conjugate(problem.operator(block), u, before, alpha, beta, cells, after, dots, sums)
+    del before, u
+    blocks.write(new, block, after, [after.r, after.s])
+    return dots[:, :width], (own, sums.reshape(own.stop, 2, -1)[own, :, :width].copy())
+
+
+def _finish(problem: Problem, state: str, alpha: Array, new: str, block: int) -> None:
+    p, x = problem.blocks.vectors.get(f"{state}-{block}", 2, 2)
+    x = x + alpha.astype(problem.dtype) * p
+    problem.blocks.write(new, block, [x], [x])

@@ -1,0 +1,42 @@
+"""Which solver runs, and for how long."""
+
+from dataclasses import dataclass
+
+from daskssl.errors import UsageError, require_choice, require_count, require_number
+
+SOLVERS = ("auto", "jacobi", "cg")
+TOL = 1e-5
+MAX_ITER = 10_000
+
+
+@dataclass(frozen=True)
+class Stopping:
+    solver: str
+    tol: float
+    max_iter: int
+    fixed: bool
+    """Whether to make exactly `max_iter` sweeps from the seeds."""
+
+    @property
+    def itemsize(self) -> int:
+        """float32 vectors reach the default tolerance. A tighter one takes float64."""
+        return 4 if self.tol >= TOL else 8
+
+
+def choose_stopping(
+    solver: str, tol: float | None, max_iter: int | None, iterations: int | None
+) -> Stopping:
+    require_choice("solver", solver, SOLVERS)
+    if iterations is None:
+        return Stopping(
+            "cg" if solver == "auto" else solver,
+            TOL if tol is None else require_number("tol", tol, above=0, below=1),
+            MAX_ITER if max_iter is None else require_count("max_iter", max_iter),
+            fixed=False,
+        )
+    if solver == "cg" or tol is not None or max_iter is not None:
+        raise UsageError(
+            "iterations asks for exactly that many Jacobi sweeps, so solver='cg', tol and max_iter "
+            "would be ignored. Leave them out, or use max_iter instead of iterations."
+        )
+    return Stopping("jacobi", TOL, require_count("iterations", iterations, least=0), fixed=True)

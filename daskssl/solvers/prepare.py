@@ -1,0 +1,169 @@
+"""Turns a stored graph, seeds and a method into a `Problem`, in two passes over the edges."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from daskssl.graph.export import cut_rows
+from daskssl.kernels import bits, boundary, rows, sweeps
+from daskssl.kernels.jit import Array
+from daskssl.kernels.lanes import WIDTH
+from daskssl.methods.base import Method, Nodes
+from daskssl.plan import MOST_COARSE_CELLS, SolveSizes
+from daskssl.runtime.run import Run
+from daskssl.solvers.exchange import Blocks
+from daskssl.solvers.problem import Members, Problem, probe_solution
+from daskssl.store.graphs import StoredGraph
+
+_SLOW = 1e-3
+"""A row that leaks less than this share can amplify a residual more than a thousandfold."""
+_GAIN = 2.0**50
+
+
+@dataclass(frozen=True)
+class _Job:
+    graph: StoredGraph
+    method: Method
+    blocks: Blocks
+    dtype: np.dtype[Any]
+    cells: Array
+
+
+def prepare(
+    run: Run, graph: StoredGraph, method: Method, seeds: list[Array], sizes: SolveSizes
+) -> tuple[Problem, dict[str, Any]]:
+    """Return the problem, and what the report says of its blocks.
+
+    `seeds` holds the ascending row numbers, the class numbers and the weights.
+    """
+    plan, dtype = run.plan, np.dtype(f"f{sizes.itemsize}")
+    count = plan.blocks if plan.blocks < plan.slots else -(-plan.blocks // plan.slots) * plan.slots
+    cut = partial(cut_rows, graph, sizes.row_bytes, sizes.entry_bytes)
+    (cuts,) = run.map("prepare", cut, [count])
+    spare = max(0, plan.cache - sizes.edge_bytes // 4)
+    lasting = run.scratch("edges", plan.cache - spare, reread=True)
+    blocks = Blocks(cuts, lasting, run.scratch("vectors", 0))
+    job = _Job(graph, method, blocks, dtype, _coarse_cells(graph))
+
+    seed_rows, classes, weights = seeds
+    values = method._seed_values(classes, weights)
+    blocks.vectors.put("seeds", [seed_rows, classes, values])
+    seeded = run.sweep("prepare", partial(_seeded_components, job), len(blocks))
+    blocks.vectors.put("reached", [np.unique(np.concatenate(seeded))])
+    outside = sum(run.sweep("prepare", partial(_survey, job), len(blocks)))
+
+    # A vector is written as well as read in every sweep, so vectors get the memory first.
+    room = sizes.vector_bytes(outside)
+    room = room if room <= spare and not run.on_cluster else 0
+    blocks = Blocks(
+        cuts, replace(lasting, capacity=plan.cache - room), replace(blocks.vectors, capacity=room)
+    )
+    task = partial(_assemble, replace(job, blocks=blocks))
+    least, most, cached = zip(*run.sweep("prepare", task, len(blocks)), strict=True)
+    for block in range(len(blocks)):
+        blocks.drop(["survey"], block)
+    run.release_memory()
+
+    largest = np.zeros(sizes.columns - 1)
+    np.maximum.at(largest, classes, values)
+    # The correction spreads rounding errors over whole cells, which would drown scores that fade.
+    cells = len(job.cells) - 1 if max(most) < _SLOW else 0
+    problem = Problem(blocks, dtype, _GAIN / largest, probed=min(least) < _SLOW, cells=cells)
+    return problem, {
+        "blocks": len(blocks),
+        "boundary_rows": outside,
+        "edge_blocks_in_memory": sum(cached),
+        "scores_in_memory": room > 0,
+    }
+
+
+def _coarse_cells(graph: StoredGraph) -> Array:
+    cells = graph.cells.read()
+    kept = np.linspace(0, len(cells) - 1, min(len(cells), MOST_COARSE_CELLS + 1)).round()
+    return np.asarray(cells[kept.astype(int)])
+
+
+def _find_seeds(job: _Job, block: int) -> tuple[Array, Array, list[Array]]:
+    """Return a block's row numbers, its components, and its seeds as in `Members`."""
+    start, stop = job.blocks.cuts[block : block + 2]
+    order = job.graph.order.read(start, stop)
+    seed_rows, classes, values = job.blocks.vectors.get("seeds", 3)
+    first = seed_rows.searchsorted(order)
+    labels = seed_rows.searchsorted(order, side="right") - first
+    local = np.repeat(np.arange(len(order)), labels)
+    entries = np.arange(len(local)) + (first - labels.cumsum() + labels)[local]
+    return order, job.graph.component.read(start, stop), [local, classes[entries], values[entries]]
+
+
+def _seeded_components(job: _Job, block: int) -> Array:
+    _, component, (local, _, _) = _find_seeds(job, block)
+    return np.asarray(np.unique(component[local]))
+
+
+def _read_block(job: _Job, block: int) -> tuple[Array, Array, Array, Array]:
+    """Return a block's rows of W, and the set of columns outside it."""
+    start, stop = job.blocks.cuts[block : block + 2]
+    indptr, columns, weights = job.graph.rows(start, stop)
+    (outside,) = bits.empty_sets(1, job.graph.nodes)
+    boundary.mark_outside(columns, start, stop, outside)
+    return indptr, columns, weights, outside
+
+
+def _survey(job: _Job, block: int) -> int:
+    """Find the block's boundary, and tell its neighbors what they must know of its nodes."""
+    blocks, method = job.blocks, job.method
+    indptr, columns, weights, outside = _read_block(job, block)
+    needed = bits.members(outside).astype(np.int32)
+    blocks.set_route(block, needed, *boundary.owed_rows(indptr, columns, blocks.cuts, block))
+
+    order, component, seeds = _find_seeds(job, block)
+    members = Members(order, np.isin(component, blocks.vectors.get("reached", 1)[0]), *seeds)
+    blocks.lasting.put(f"members-{block}", members)
+    degree = rows.degrees(indptr, weights)
+    entropy = rows.entropies(indptr, weights, degree) if method._needs_entropy else np.empty(0)
+    nodes = Nodes(np.where(degree > 0, degree, 1), members.seeded, entropy)
+    free = members.reached & ~(nodes.seeded & method._clamps_seeds)
+    cells = job.cells.searchsorted(np.arange(*blocks.cuts[block : block + 2]), side="right")
+    shared = [method._coupling(nodes), (cells * free).astype(np.int16)]
+    blocks.write("survey", block, [*shared, nodes.degree, entropy], shared)
+    return len(needed)
+
+
+def _assemble(job: _Job, block: int) -> tuple[float, float, bool]:
+    """Store the block's operator and right-hand sides.
+
+    Returns the least and the most that an unlabeled row leaks, and whether the block is cached.
+    """
+    blocks, size = job.blocks, job.blocks.size(block)
+    indptr, columns, weights, outside = _read_block(job, block)
+    columns = boundary.localize(columns, blocks.cuts[block], blocks.cuts[block + 1], outside)
+    coupling, cells, degree, entropy = blocks.read("survey", block, 4)
+    coupling, cells = blocks.extend("survey", block, coupling, cells)
+    members = Members(*blocks.lasting.get(f"members-{block}", 5))
+
+    p = np.empty(len(weights), job.dtype)
+    strength = rows.transitions(indptr, columns, weights, coupling, p)
+    system = job.method._system(Nodes(degree, members.seeded, entropy), strength)
+    free = cells[:size] > 0
+    m = np.where(system.m > 0, system.m, 1)
+    flow = np.where(free, np.minimum(strength / m, 1), 0)
+    leak = np.where(free, np.maximum(m - strength, 0) / m, 1)
+    operator = sweeps.Operator(indptr, columns, p, flow, leak, m * free)
+    cached = blocks.lasting.put(f"operator-{block}", operator)
+    scale = np.broadcast_to(system.scale, size)
+    blocks.lasting.put(f"scale-{block}", [scale])
+    blocks.lasting.put(f"cells-{block}", [cells])
+
+    solution = probe_solution(blocks.positions(block)).astype(job.dtype)[:, None]
+    minus_b = np.empty((size, 1), job.dtype)
+    sweeps.residual(operator, solution, np.zeros_like(minus_b), minus_b, np.zeros((2, WIDTH)))
+    fixed = solution[:size, 0] * ~free
+    _, _, local, classes, y = members
+    b = y * (system.source / m)[local]
+    blocks.lasting.put(f"b-{block}", [local, classes, b, -minus_b[:, 0]])
+    blocks.lasting.put(f"fixed-{block}", [local, classes, b * ~free[local], fixed])
+    blocks.lasting.put(f"seeds-{block}", [local, classes, y / scale[local], fixed])
+    leaks = leak[free & ~members.seeded]
+    return float(leaks.min(initial=1)), float(leaks.max(initial=0)), cached
