@@ -17,7 +17,7 @@ from numbers import Integral
 from daskssl.errors import BudgetError, UsageError
 
 MB = 10**6
-BASELINE = 330 * MB
+BASELINE = 350 * MB
 """The interpreter with every library loaded and every kernel compiled."""
 USABLE = 0.85
 """The share of the rest that arrays may take. The allocator's gaps take the remainder."""
@@ -253,9 +253,14 @@ class SolveSizes:
     itemsize: int
 
     @property
+    def padded_bytes(self) -> int:
+        """A row's share of the clumps' moves, whose columns come in sixteens."""
+        return 16 * math.ceil(self.columns / 16) * self.itemsize
+
+    @property
     def row_bytes(self) -> int:
         """Eight vectors in and out of a sweep, or the float64 arrays that judge the scores."""
-        return self.columns * (8 * self.itemsize + 24) + 160
+        return self.columns * (8 * self.itemsize + 16) + 2 * self.padded_bytes + 160
 
     @property
     def entry_bytes(self) -> int:
@@ -269,11 +274,12 @@ class SolveSizes:
     @property
     def edge_bytes(self) -> int:
         """All that lasts through a solve."""
-        return (5 + self.itemsize) * self.entries + 80 * self.n + 32 * self.seeds
+        return (5 + self.itemsize) * self.entries + 96 * self.n + 32 * self.seeds
 
     def vector_bytes(self, boundary: int) -> int:
         """Two generations of conjugate gradients, and two of the scores under review."""
-        return (10 * self.n + 6 * boundary) * self.columns * self.itemsize + 16 * self.n
+        vectors = (10 * self.n + 6 * boundary) * self.columns * self.itemsize
+        return vectors + (2 * self.padded_bytes + 16) * self.n
 
 
 def plan_solve(resources: Resources, sizes: SolveSizes) -> Plan:

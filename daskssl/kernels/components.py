@@ -4,7 +4,7 @@ from daskssl.kernels.jit import Array, inner, kernel
 
 
 @inner
-def _root(parent: Array, node: int) -> int:
+def root(parent: Array, node: int) -> int:
     while parent[node] != node:
         parent[node] = parent[parent[node]]
         node = parent[node]
@@ -22,7 +22,7 @@ def unite(parent: Array, indptr: Array, indices: Array, first_row: int, first_en
         start, stop = indptr[i] - first_entry, indptr[i + 1] - first_entry
         for e in range(max(start, 0), min(stop, len(indices))):
             if indices[e] < node:
-                a, b = _root(parent, node), _root(parent, int(indices[e]))
+                a, b = root(parent, node), root(parent, int(indices[e]))
                 parent[max(a, b)] = min(a, b)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
-_INNER = {"_nrt": False, "no_cpython_wrapper": True}
+_INNER = {"_nrt": False, "no_cpython_wrapper": True, "forceinline": True}
 
 
 def _compile(function: Function, **options: object) -> Function:

@@ -45,7 +45,7 @@ def _apply(k: Operator, u: Array, i: int, c: int) -> Any:
 
 
 @inlined
-def _add(sums: Array, row: int, c: int, value: Any) -> None:
+def add(sums: Array, row: int, c: int, value: Any) -> None:
     store(sums, row, c, load(sums, row, c) + value)
 
 
@@ -57,17 +57,39 @@ def residual(k: Operator, u: Array, b: Array, out: Array, sums: Array) -> None:
             r = load(b, i, c) - _apply(k, u, i, c)
             store(out, i, c, r)
             own = widen(load(u, i, c))
-            _add(sums, 0, c, k.mass[i] * widen(r) * widen(r))
-            _add(sums, 1, c, k.mass[i] * own * own)
+            add(sums, 0, c, k.mass[i] * widen(r) * widen(r))
+            add(sums, 1, c, k.mass[i] * own * own)
 
 
 @kernel
-def precondition(r: Array, s: Array, alpha: Array, cells: Array, coarse: Array, u: Array) -> None:
-    """Write the next residual r − α s, plus the coarse correction of each row's cell."""
+def moved_rows(v: Array, rows: Array, clump: Array, moves: Array, which: int, out: Array) -> None:
+    """Write some rows of r (`which` is 0) or of s (1), each plus its clump's move."""
+    for i in range(len(out)):
+        for c in range(0, out.shape[1], WIDTH):
+            store(out, i, c, load(v, rows[i], c) + load(moves, 2 * clump[rows[i]] + which, c))
+
+
+@kernel
+def precondition(
+    r: Array,
+    s: Array,
+    clump: Array,
+    moves: Array,
+    alpha: Array,
+    cells: Array,
+    coarse: Array,
+    u: Array,
+) -> None:
+    """Write the next residual r − α s, plus the moves of each row's clump and of its cell.
+
+    `clump` is empty for boundary rows, which arrive with their clumps' moves.
+    """
     for i in range(len(u)):
+        g = clump[i] if len(clump) else 0
         for c in range(0, u.shape[1], WIDTH):
-            stepped = load(r, i, c) - load(alpha, 0, c) * load(s, i, c)
-            store(u, i, c, stepped + load(coarse, cells[i], c))
+            moved_r = load(r, i, c) + load(moves, 2 * g, c)
+            moved_s = load(s, i, c) + load(moves, 2 * g + 1, c)
+            store(u, i, c, moved_r - load(alpha, 0, c) * moved_s + load(coarse, cells[i], c))
 
 
 class Krylov(NamedTuple):
@@ -109,13 +131,13 @@ def conjugate(
             store(new.p, i, c, p)
             r, s, p = widen(r), widen(s), widen(p)
             heavy_r, heavy_s = k.mass[i] * r, k.mass[i] * s
-            _add(dots, 0, c, heavy_r * r)
-            _add(dots, 1, c, heavy_r * s)
-            _add(dots, 2, c, heavy_s * s)
-            _add(dots, 3, c, heavy_s * p)
-            _add(dots, 4, c, heavy_r * p)
-            _add(cell_sums, 2 * cells[i], c, heavy_r)
-            _add(cell_sums, 2 * cells[i] + 1, c, heavy_s)
+            add(dots, 0, c, heavy_r * r)
+            add(dots, 1, c, heavy_r * s)
+            add(dots, 2, c, heavy_s * s)
+            add(dots, 3, c, heavy_s * p)
+            add(dots, 4, c, heavy_r * p)
+            add(cell_sums, 2 * cells[i], c, heavy_r)
+            add(cell_sums, 2 * cells[i] + 1, c, heavy_s)
 
 
 @kernel

@@ -11,8 +11,9 @@ from functools import partial
 import numpy as np
 
 from daskssl.kernels import sweeps
+from daskssl.kernels.clumps import move_clumps
 from daskssl.kernels.jit import Array
-from daskssl.solvers.coarse import invert_coarse, own_cells
+from daskssl.solvers.coarse import clumps_of, own_cells, prepare_levels
 from daskssl.solvers.exchange import Sweeper
 from daskssl.solvers.problem import Problem
 
@@ -22,7 +23,7 @@ class ConjugateGradients:
 
     def __init__(self, problem: Problem, sweeper: Sweeper) -> None:
         self._problem, self._sweeper = problem, sweeper
-        self._inverse = invert_coarse(sweeper.run, problem) if problem.cells else np.zeros((1, 1))
+        self._inverse = prepare_levels(sweeper.run, problem) if problem.cells else np.zeros((1, 1))
         self._state = self._scores = ""
         self.norms = np.empty(0)
 
@@ -41,14 +42,14 @@ class ConjugateGradients:
         self._sweeper.discard(old)
         self._scores = ""
 
-        rr, rs, ss, ps, rp = np.sum([dots for dots, _ in found], axis=0)
+        rr, rs, ss, ps, rp, *by_clumps = np.sum([dots for dots, _ in found], axis=0)
         cell_r, cell_s = self._add_up([sums for _, sums in found]).swapaxes(0, 1)
-        gamma = rr + (cell_r * self._correction).sum(axis=0)
+        gamma = rr + by_clumps[0] + (cell_r * self._correction).sum(axis=0)
         self._alpha = alpha = _ratio(rp, ps)
-        next_rr = np.maximum(rr - 2 * alpha * rs + alpha**2 * ss, 0)
-        next_cell_r = cell_r - alpha * cell_s
+        next_rr, next_cell_r = _after_step(alpha, rr, rs, ss), cell_r - alpha * cell_s
         self._correction = self._inverse @ next_cell_r
-        self._beta = _ratio(next_rr + (next_cell_r * self._correction).sum(axis=0), gamma)
+        by_cells = (next_cell_r * self._correction).sum(axis=0)
+        self._beta = _ratio(next_rr + _after_step(alpha, *by_clumps) + by_cells, gamma)
         self.norms = np.sqrt(next_rr)
 
     def scores(self) -> str:
@@ -67,6 +68,11 @@ class ConjugateGradients:
         return total
 
 
+def _after_step(alpha: Array, rr: Array, rs: Array, ss: Array) -> Array:
+    """Return the squared norm of r − α s."""
+    return np.asarray(np.maximum(rr - 2 * alpha * rs + alpha**2 * ss, 0))
+
+
 def _ratio(above: Array, below: Array) -> Array:
     """A column that is solved to the last bit takes no further step."""
     return np.asarray(np.divide(above, below, out=np.zeros_like(above), where=below > 0))
@@ -80,7 +86,7 @@ def _cells(problem: Problem, block: int) -> Array:
 def _start(problem: Problem, scores: str, new: str, block: int) -> tuple[slice, Array]:
     x, r, _ = problem.residual(scores, block)
     zero = np.zeros_like(r)
-    problem.blocks.write(new, block, sweeps.Krylov(r, zero, zero, x), [r, zero])
+    _publish(problem, new, block, sweeps.Krylov(r, zero, zero, x))
     cells, mass = _cells(problem, block), problem.operator(block).mass
     own = own_cells(problem, cells, block)
     sums = np.zeros((own.stop, 2, problem.columns))
@@ -94,19 +100,38 @@ def _step(
 ) -> tuple[Array, tuple[slice, Array]]:
     blocks, width = problem.blocks, problem.columns
     alpha, beta, correction = (sweeps.padded(v, problem.dtype) for v in (alpha, beta, correction))
-    before, cells = sweeps.Krylov(*blocks.read(old, block, 4)), _cells(problem, block)
+    *vectors, moves, clump = blocks.read(old, block, 6)
+    before, cells = sweeps.Krylov(*vectors), _cells(problem, block)
     u = np.empty((len(cells), width), problem.dtype)
-    sweeps.precondition(before.r, before.s, alpha, cells, correction, u[: len(before.r)])
+    sweeps.precondition(before.r, before.s, clump, moves, alpha, cells, correction, u[: len(clump)])
     for place, (r, s) in blocks.boundary(old, block, 2):
-        sweeps.precondition(r, s, alpha, cells[place], correction, u[place])
+        sweeps.precondition(r, s, clump[:0], moves, alpha, cells[place], correction, u[place])
 
     own = own_cells(problem, cells, block)
     after = sweeps.Krylov(*(np.empty_like(vector) for vector in before))
     dots, sums = np.zeros((5, alpha.shape[1])), np.zeros((2 * own.stop, alpha.shape[1]))
     sweeps.conjugate(problem.operator(block), u, before, alpha, beta, cells, after, dots, sums)
-    del before, u
-    blocks.write(new, block, after, [after.r, after.s])
+    del vectors, moves, before, u
+    dots = np.concatenate([dots, _publish(problem, new, block, after)])
     return dots[:, :width], (own, sums.reshape(own.stop, 2, -1)[own, :, :width].copy())
+
+
+def _publish(problem: Problem, name: str, block: int, state: sweeps.Krylov) -> Array:
+    """Store the state, share r and s as their clumps move them, and return the clumps' sums."""
+    clumps, dots = clumps_of(problem, block), sweeps.padded(np.zeros((3, problem.columns)), float)
+    moves = np.zeros((2 * len(clumps.stiffness), dots.shape[1]), problem.dtype)
+    if problem.cells:
+        move_clumps(clumps, state.r, state.s, moves, dots)
+
+    def moved(rows: Array) -> list[Array]:
+        parts = [np.empty((len(rows), problem.columns), problem.dtype) for _ in range(2)]
+        for which, part in enumerate(parts):
+            sweeps.moved_rows(state[which], rows, clumps.of, moves, which, part)
+        return parts
+
+    problem.blocks.write(name, block, [*state, moves, clumps.of])
+    problem.blocks.share(name, block, moved)
+    return dots
 
 
 def _finish(problem: Problem, state: str, alpha: Array, new: str, block: int) -> None:

@@ -1,7 +1,7 @@
-"""The coarse correction: the exact solution among functions that are constant on each cell.
+"""The two coarse levels that are added to Jacobi's preconditioner. Neither needs a pass of its own.
 
-Sweeps are slow on errors that vary little from node to node, and those are the ones that a few
-hundred cells can represent. Added to Jacobi's preconditioner, it needs no pass of its own.
+Sweeps are slow on errors that vary little from node to node. The broad ones are removed by the
+exact solution among functions that are constant on each cell, and the narrow ones by clumps.
 """
 
 from functools import partial
@@ -10,12 +10,13 @@ import numpy as np
 import scipy.linalg
 
 from daskssl.kernels import sweeps
+from daskssl.kernels.clumps import Clumps, find_clumps
 from daskssl.kernels.jit import Array
 from daskssl.runtime.run import Run
 from daskssl.solvers.problem import Problem
 
-_SHIFT = 1e-7
-"""Times a cell's mass. Keeps the inverse from amplifying rounding in a nearly detached cell."""
+_CELL_SHIFT, _CLUMP_SHIFT = 1e-7, 1e-4
+"""Times the mass. They keep a nearly detached cell or clump from amplifying rounding errors."""
 
 
 def own_cells(problem: Problem, cells: Array, block: int) -> slice:
@@ -25,8 +26,18 @@ def own_cells(problem: Problem, cells: Array, block: int) -> slice:
     return slice(int(own.min(where=own > 0, initial=last)), last + 1)
 
 
-def invert_coarse(run: Run, problem: Problem) -> Array:
-    """Return (Zᵀ K Z)⁻¹, with an empty row and column for the fixed nodes in cell 0."""
+def clumps_of(problem: Problem, block: int) -> Clumps:
+    if problem.cells:
+        return Clumps(*problem.blocks.lasting.get(f"clumps-{block}", 3))
+    size = problem.blocks.size(block)
+    return Clumps(np.zeros(size, np.int32), np.zeros(size, problem.dtype), np.zeros(1))
+
+
+def prepare_levels(run: Run, problem: Problem) -> Array:
+    """Store each block's clumps, and return (Zᵀ K Z)⁻¹ for the cells.
+
+    Its row and column for cell 0, which holds the fixed nodes, are empty.
+    """
     size = problem.cells + 1
     matrix, inverse = np.zeros((size, size)), np.zeros((size, size))
     for cells, rows in run.sweep("prepare", partial(_rows, problem), len(problem.blocks)):
@@ -41,7 +52,8 @@ def invert_coarse(run: Run, problem: Problem) -> Array:
 
 def _rows(problem: Problem, block: int) -> tuple[slice, Array]:
     operator, cells = problem.operator(block), problem.cells_of(block)
+    problem.blocks.lasting.put(f"clumps-{block}", find_clumps(operator, _CLUMP_SHIFT))
     own = own_cells(problem, cells, block)
     rows = np.zeros((own.stop - own.start, problem.cells + 1))
-    sweeps.coarsen(operator, cells, own.start, _SHIFT, rows)
+    sweeps.coarsen(operator, cells, own.start, _CELL_SHIFT, rows)
     return own, rows

@@ -39,12 +39,19 @@ class Blocks:
         (boundary,) = self.lasting.get(f"route-{block}", 1, 3)
         return np.concatenate([np.arange(*self.cuts[block : block + 2], dtype=np.int32), boundary])
 
-    def write(self, name: str, block: int, own: Sequence[Array], shared: Sequence[Array]) -> None:
+    def write(
+        self, name: str, block: int, own: Sequence[Array], shared: Sequence[Array] = ()
+    ) -> None:
         """Store a block's `own` arrays, and the rows of the `shared` ones that others need."""
         self.vectors.put(f"{name}-{block}", own)
-        if shared and len(self) > 1:
+        if shared:
+            self.share(name, block, lambda rows: [v.take(rows, axis=0) for v in shared])
+
+    def share(self, name: str, block: int, rows_of: Callable[[Array], list[Array]]) -> None:
+        """Store ``rows_of(rows)`` for the rows that each other block needs."""
+        if len(self) > 1:
             offsets, owed = self.lasting.get(f"route-{block}", 2, 1)
-            parts = (v.take(owed[a:b], axis=0) for a, b in pairwise(offsets) for v in shared)
+            parts = (part for a, b in pairwise(offsets) for part in rows_of(owed[a:b]))
             self.vectors.put(f"{name}-from-{block}", parts)
 
     def read(self, name: str, block: int, arrays: int) -> list[Array]:

@@ -47,7 +47,7 @@ def _extract(problem: Problem, scores: str, review: str, new: str, block: int) -
     for c in range(problem.classes):
         b[:, c] += np.bincount(from_rows, to_shore * np.maximum(u[shore, c], 0), len(rows))
     edges = [positions[rows][owners[inner]], positions[columns[inner]], t[inner]]
-    blocks.write(new, block, [positions[rows], exits, b, *edges], [])
+    blocks.write(new, block, [positions[rows], exits, b, *edges])
 
 
 def _solve(problem: Problem, name: str) -> None:
