@@ -1,0 +1,79 @@
+"""The benchmarks' data.
+
+Fashion-MNIST (Xiao, Rasul and Vollgraf 2017) is read from the folder in FASHION_MNIST, by default
+where Debian's package dataset-fashion-mnist puts it.
+"""
+
+import gzip
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+
+@cache
+def fashion() -> tuple[np.ndarray, np.ndarray]:
+    """70,000 × 784 pixels as float32, and their labels."""
+    folder = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+    if not folder.is_dir():
+        raise SystemExit(f"No {folder}. Install dataset-fashion-mnist, or set FASHION_MNIST.")
+
+    def read(kind: str, header: int) -> np.ndarray:
+        files = (folder / f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k"))
+        parts = [np.frombuffer(gzip.decompress(f.read_bytes()), "u1", offset=header) for f in files]
+        return np.concatenate(parts)
+
+    return read("images-idx3", 16).reshape(-1, 784).astype("f4"), read("labels-idx1", 8).astype(int)
+
+
+@cache
+def _components() -> tuple[np.ndarray, np.ndarray]:
+    x = fashion()[0]
+    mean = x.mean(axis=0)
+    return mean, np.linalg.eigh((x - mean).T @ (x - mean))[1][:, :-65:-1].copy()
+
+
+def fashion_64() -> np.ndarray:
+    mean, axes = _components()
+    return (fashion()[0] - mean) @ axes
+
+
+def fashion_630k() -> tuple[np.ndarray, np.ndarray]:
+    """The nine shifts by up to a pixel, on 64 principal components, shuffled."""
+    (x, y), (mean, axes) = fashion(), _components()
+    framed = np.pad(x.reshape(-1, 28, 28), ((0, 0), (1, 1), (1, 1)))
+    shifts = (framed[:, a : a + 28, b : b + 28] for a in range(3) for b in range(3))
+    rows = np.concatenate([(shift.reshape(-1, 784) - mean) @ axes for shift in shifts])
+    order = np.random.default_rng(0).permutation(len(rows))
+    return rows[order], np.tile(y, 9)[order]
+
+
+def generate(path: Path, n: int, width: int) -> np.ndarray:
+    """Write n rows to a .npy file, and return their classes.
+
+    Ten overlapping Gaussian classes in 8 dimensions are bent into `width` dimensions, with a little
+    noise in all of them. The rows are in random order.
+    """
+    random = np.random.default_rng(0)
+    centers, bend = random.normal(0, 1.6, (10, 8)), random.normal(0, 0.15, (8, width))
+    classes = random.integers(0, 10, n, dtype=np.int8)
+    with path.open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (n, width)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for part in np.array_split(classes, n // 100_000 + 1):
+            latent = centers[part] + random.normal(size=(len(part), 8))
+            rows = np.tanh((latent @ bend).astype("f4"))
+            (rows + 0.01 * random.standard_normal(rows.shape, "f4")).tofile(file)
+    return classes
+
+
+def draw_seeds(labels: np.ndarray, each: int = 10, seed: int = 0) -> np.ndarray:
+    """Return the rows of `each` random seeds a class."""
+    random = np.random.default_rng(seed)
+    rows = (np.flatnonzero(labels == label) for label in np.unique(labels))
+    return np.concatenate([random.choice(r, each, replace=False) for r in rows])
+
+
+def write_seeds(path: Path, rows: np.ndarray, labels: np.ndarray) -> None:
+    np.savetxt(path, np.column_stack([rows, labels[rows]]), "%d", "\t")

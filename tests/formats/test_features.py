@@ -1,0 +1,87 @@
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse
+import zarr
+
+import daskssl
+from tests import reference
+
+X = np.random.default_rng(0).integers(0, 200, (230, 7))
+
+
+def saved(folder, array):
+    np.save(folder / "x.npy", array)
+    return folder / "x.npy"
+
+
+def zarr_path(folder, **options):
+    zarr.create_array(folder / "x.zarr", data=X.astype("f4"), **options)
+    return str(folder / "x.zarr")
+
+
+ROUTES = {
+    "numpy": lambda _: X,
+    "lists": lambda _: X.tolist(),
+    "strided float16": lambda _: np.repeat(X.astype("f2"), 2, axis=1)[:, ::2],
+    "memory map": lambda f: np.load(saved(f, X.astype("f4")), mmap_mode="r"),
+    "npy": lambda f: saved(f, X.astype("u1")),
+    "npy by columns": lambda f: saved(f, np.asfortranarray(X)),
+    "npy big-endian": lambda f: saved(f, X.astype(">f4")),
+    "dask": lambda _: da.from_array(X, (37, 3)) + 0.0,
+    "dask from zarr": lambda f: da.from_zarr(zarr_path(f, chunks=(100, 7))),
+    "zarr path": lambda f: zarr_path(f, chunks=(33, 4)),
+    "zarr 2 path": lambda f: zarr_path(f, chunks=(500, 7), zarr_format=2),
+    "sharded zarr": lambda f: zarr.open_array(zarr_path(f, chunks=(10, 7), shards=(100, 7))),
+    "zarr in memory": lambda _: zarr.array(X),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_every_route_gives_the_same_graph(route, scheduler, build, limit, tmp_path):
+    limit(100)
+    found = build(ROUTES[route](tmp_path), 4).to_scipy().toarray()
+    np.testing.assert_allclose(found, reference.knn_graph(X, 4), rtol=1e-6)
+
+
+def test_the_input_is_not_changed(build):
+    x = X.astype("f4")
+    build(x, metric="cosine")
+    np.testing.assert_array_equal(x, X)
+
+
+def truncated(folder):
+    path = saved(folder, X)
+    path.write_bytes(path.read_bytes()[:-9])
+    return path
+
+
+def group(folder):
+    zarr.create_group(folder / "g.zarr").create_array("embeddings", data=X)
+    return folder / "g.zarr"
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda _: np.ones(30), r"shape \(30,\)"),
+        (lambda _: np.ones((30, 2, 2)), "reshape"),
+        (lambda _: np.ones((30, 0)), "at least one column"),
+        (lambda _: X.astype(complex), "real numbers"),
+        (lambda _: X.astype(str), "real numbers"),
+        (lambda _: X * 1e200, "Rescale"),
+        (lambda _: X * 1e-200, "Multiply"),
+        (lambda _: np.ma.masked_equal(X, 5), "every value present"),
+        (lambda _: scipy.sparse.csr_array(X), "dense"),
+        (lambda _: (x := da.from_array(X))[x[:, 0] > 5], "compute_chunk_sizes"),
+        (lambda _: "s3://bucket/x.zarr", "local or shared disk"),
+        (lambda f: f / "missing.npy", "missing.npy: No such file"),
+        (lambda f: saved(f, X.astype(object)), "x.npy is not"),
+        (lambda f: f, "not a Zarr array"),
+        (truncated, "x.npy is not a whole"),
+        (group, "group holding embeddings"),
+    ],
+)
+def test_bad_features_are_refused(make, message, build, tmp_path):
+    with pytest.raises(daskssl.Error, match=message):
+        build(make(tmp_path))

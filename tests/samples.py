@@ -1,0 +1,40 @@
+"""Seeded inputs that several tests use."""
+
+import numpy as np
+import scipy.sparse
+
+import daskssl
+
+METHODS = [daskssl.GRF(), daskssl.LGC(), daskssl.Adsorption(), daskssl.MAD()]
+
+
+def name_of(method):
+    return type(method).__name__
+
+
+def blobs(random, n, width, count=4, apart=3.0):
+    """Return points and the blob of each."""
+    which = random.integers(count, size=n)
+    return random.normal(0, apart, (count, width))[which] + random.normal(size=(n, width)), which
+
+
+def path_graph(n):
+    return scipy.sparse.diags_array([np.ones(n - 1)] * 2, offsets=[-1, 1]).tocsr()
+
+
+def random_graph(random, n):
+    """Often disconnected, with leaves and isolated nodes."""
+    count = int(n * random.uniform(0.7, 4))
+    w = np.zeros((n, n), np.float32)
+    w[random.integers(n, size=count), random.integers(n, size=count)] = random.uniform(0.1, 2, count)
+    np.fill_diagonal(w, 0)
+    return np.maximum(w, w.T).astype(float)
+
+
+def random_seeds(random, n, classes):
+    nodes = random.choice(n, random.integers(classes, max(classes, n // 5) + 1), replace=False)
+    return [(int(node), i % classes) for i, node in enumerate(nodes)]
+
+
+def labels_of(result):
+    return [None if label != label else label for label in result.to_pandas()["label"]]

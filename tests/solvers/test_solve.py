@@ -1,0 +1,103 @@
+"""Stopping, and nodes that a residual norm does not see."""
+
+import numpy as np
+import pytest
+
+import daskssl
+from tests import reference
+from tests.samples import METHODS, blobs, labels_of, name_of, path_graph
+
+
+def with_weak_clumps(random):
+    """Blobs, and little clumps of near copies at every distance from them."""
+    x = blobs(random, 450, 3, count=3, apart=1.5)[0]
+    homes = random.normal(size=(40, 3))
+    homes *= random.uniform(2, 9, (40, 1)) / np.linalg.norm(homes, axis=1, keepdims=True)
+    clumps = np.repeat(homes, random.integers(1, 6, 40), axis=0)
+    return np.concatenate([x, clumps + random.normal(0, 0.03, clumps.shape)])
+
+
+@pytest.mark.parametrize("method", METHODS, ids=name_of)
+@pytest.mark.parametrize("seed", range(4))
+def test_weakly_tied_nodes_get_the_right_label(method, seed, build, limit):
+    random = np.random.default_rng(seed)
+    limit([10**6, 140][seed % 2])
+    graph, seeds = build(with_weak_clumps(random), 7), [(i, i % 3) for i in range(9)]
+    w = graph.to_scipy().toarray().astype(float)
+    assert w[w > 0].min() < 1e-25
+    y = reference.seed_matrix(len(w), seeds)
+    exact = reference.balanced(reference.limit_by_squaring(w, y, method), y)
+    second, best = np.sort(exact, axis=1)[:, -2:].T
+    clear = (best - second > 0.02 * best) & ~y.any(axis=1)
+    table = daskssl.propagate(graph, seeds, method).to_pandas()
+    np.testing.assert_array_equal(table["label"][clear], exact.argmax(axis=1)[clear])
+
+
+def test_an_island_too_large_to_eliminate_is_undecided_and_never_noise(load):
+    w = path_graph(4001).tolil()
+    w[3, 4] = w[4, 3] = w[3996, 3997] = w[3997, 3996] = 1e-25
+    table = daskssl.propagate(load(w), {0: "a", 4000: "b"}).to_pandas()
+    assert list(table["label"][[1, 3, 3997]]) == ["a", "a", "b"]
+    assert (table["status"][4:3997] == "undecided").all()
+
+
+def test_scores_that_fade_past_underflow_end_in_undecided(load):
+    result = daskssl.propagate(load(path_graph(3001)), {0: "a", 3000: "b"}, daskssl.MAD())
+    labels = labels_of(result)
+    assert set(labels[:80]) == {"a"}
+    assert set(labels[:1500]) <= {"a", None}
+    assert set(labels[1501:]) <= {"b", None}
+    assert result.report["counts"]["undecided"] == labels.count(None) > 0
+
+
+def test_each_class_must_converge_however_light_its_seeds(load):
+    seeds = [(0, "heavy", 1e20), (60, "light", 1e-20)]
+    scores = daskssl.propagate(load(path_graph(61)), seeds).scores.compute()
+    np.testing.assert_allclose(scores[:, 1] * 1e20, np.linspace(0, 1, 61), atol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["cg", "jacobi"])
+def test_not_converging_raises_and_keeps_the_partial_result(solver, load):
+    with pytest.raises(daskssl.NotConverged, match=r"after 5 iterations.*max_iter") as caught:
+        daskssl.propagate(load(path_graph(201)), {0: "a", 200: "b"}, solver=solver, max_iter=5)
+    partial = caught.value.result
+    assert not partial.report["converged"]
+    assert partial.report["residual"] > 1e-3
+    assert labels_of(partial)[1] == "a"
+    assert partial.scores.shape == (201, 2)
+
+
+def test_the_reported_residual_is_the_true_one(load):
+    w, y = path_graph(30).toarray(), reference.seed_matrix(30, [(0, 0), (29, 1)])
+    result = daskssl.propagate(load(w), {0: 0, 29: 1}, solver="jacobi", tol=1e-7)
+    f, t = result.scores.compute(), reference.sweep_form(w, y, daskssl.GRF())[0]
+    true = np.linalg.norm((t @ f + y - f)[1:-1], axis=0) / np.linalg.norm((t @ y)[1:-1], axis=0)
+    assert result.report["residual"] == pytest.approx(true.max(), rel=1e-3)
+
+
+def test_the_coarse_levels_save_iterations(build, monkeypatch):
+    from dataclasses import replace
+
+    from daskssl.labeling import propagate
+
+    graph, seeds = build(np.random.default_rng(0).random((12_000, 3))), {0: 0, 1: 1, 2: 2}
+    with_levels, prepare = daskssl.propagate(graph, seeds), propagate.prepare
+
+    def without_levels(*arguments):
+        problem, report = prepare(*arguments)
+        return replace(problem, cells=0), report
+
+    monkeypatch.setattr(propagate, "prepare", without_levels)
+    plain = daskssl.propagate(graph, seeds)
+    assert with_levels.report["iterations"] < 0.6 * plain.report["iterations"]
+    np.testing.assert_allclose(with_levels.scores, plain.scores, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"solver": "gmres"}, {"tol": 0}, {"max_iter": 0}, {"iterations": 3, "solver": "cg"}],
+    ids=str,
+)
+def test_bad_solver_options_are_refused(options, load):
+    with pytest.raises(daskssl.UsageError, match=next(iter(options))):
+        daskssl.propagate(load(path_graph(3)), {0: 0, 2: 1}, **options)

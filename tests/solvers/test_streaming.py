@@ -1,0 +1,85 @@
+"""What a solve keeps in memory, reads and leaves on disk."""
+
+import numpy as np
+import pytest
+
+import daskssl
+from daskssl.runtime.run import Run
+from daskssl.store import scratch
+
+N, SEEDS = 30_000, {i: i % 7 for i in range(21)}
+
+
+@pytest.fixture(scope="module")
+def graph(tmp_path_factory):
+    x = np.random.default_rng(0).random((N, 3))
+    return daskssl.build_graph(x, tmp_path_factory.mktemp("streaming") / "graph.zarr")
+
+
+@pytest.fixture
+def sweeps(monkeypatch):
+    """For each iteration: the bytes read from scratch files, and the bytes on disk afterwards."""
+    log, read = [], []
+    real_read, real_sweep = scratch._read, Run.sweep
+
+    def counted_read(*arguments):
+        array = real_read(*arguments)
+        read.append(array.nbytes)
+        return array
+
+    def logged_sweep(run, stage, *arguments):
+        read.clear()
+        results = real_sweep(run, stage, *arguments)
+        if stage == "iterate":
+            on_disk = sum(file.stat().st_size for file in run.folder.rglob("*") if file.is_file())
+            log.append((sum(read), on_disk))
+        return results
+
+    monkeypatch.setattr(scratch, "_read", counted_read)
+    monkeypatch.setattr(Run, "sweep", logged_sweep)
+    return log
+
+
+def a_few_iterations(graph, count=4, **options):
+    with pytest.raises(daskssl.NotConverged) as caught:
+        daskssl.propagate(graph, SEEDS, max_iter=count, **options)
+    return caught.value.result.report["plan"]
+
+
+@pytest.mark.parametrize("blocks", [2, 8, 32])
+def test_an_iteration_reads_edges_own_rows_and_boundary_rows(blocks, graph, limit, sweeps):
+    limit(-(-N // blocks), cache=0)
+    plan = a_few_iterations(graph)
+    assert plan["blocks"] >= blocks
+    assert plan["boundary_rows"] < 1.5 * N
+    row = 8 * 4  # Seven classes and the probe, in float32.
+    edges, own, boundary = 16 * graph.report["edges"], N * (4 * row + 100), plan["boundary_rows"]
+    assert edges < sweeps[2][0] < edges + own + boundary * (2 * row + 8) + 50 * plan["blocks"] ** 2
+
+
+@pytest.mark.parametrize("solver", ["cg", "jacobi"])
+def test_disk_use_does_not_grow_with_the_iterations(solver, graph, limit, sweeps):
+    limit(N // 4, cache=0)
+    plan = a_few_iterations(graph, 25, solver=solver)
+    assert max(size for _, size in sweeps[5:]) <= max(size for _, size in sweeps[:5])
+    assert max(size for _, size in sweeps) <= plan["disk_bytes"]
+
+
+def test_what_fits_in_memory_is_not_read_again(graph, sweeps):
+    plan = a_few_iterations(graph)
+    assert plan["scores_in_memory"]
+    assert plan["edge_blocks_in_memory"] == plan["blocks"]
+    assert {read for read, _ in sweeps} == {0}
+
+
+def test_every_mix_of_cached_and_streamed_gives_the_same_scores(graph, limit):
+    found = {}
+    for cache in (True, 19_500_000, 9_000_000, 3_000_000, 0):
+        limit(N // 4, cache=cache)
+        result = daskssl.propagate(graph, SEEDS)
+        plan = result.report["plan"]
+        all_edges = plan["edge_blocks_in_memory"] == plan["blocks"]
+        found[all_edges, plan["scores_in_memory"], cache] = result.scores.compute()
+    assert {key[:2] for key in found} == {(True, True), (True, False), (False, True), (False, False)}
+    for scores in found.values():
+        np.testing.assert_array_equal(scores, found[True, True, True])

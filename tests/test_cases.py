@@ -1,0 +1,220 @@
+"""Small inputs that other tools get wrong."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+import sparse
+from sklearn.datasets import load_digits
+
+import daskssl
+from tests.samples import METHODS, labels_of, name_of, path_graph
+
+every_method = pytest.mark.parametrize("method", METHODS, ids=name_of)
+
+
+def on_a_line(*points):
+    return np.array(points, float)[:, None]
+
+
+@every_method
+def test_a_component_without_seeds_is_unreached(method, build):
+    graph = build(on_a_line(0, 1, 2, 3, 100, 101, 102), 2)
+    result = daskssl.propagate(graph, {0: "A", 3: "B"}, method)
+    assert labels_of(result) == ["A", "A", "B", "B", None, None, None]
+    assert list(result.to_pandas()["status"][4:]) == ["unreached"] * 3
+    assert result.report["counts"]["unreached"] == 3
+
+
+@every_method
+def test_edges_work_in_both_directions(method, build):
+    graph = build(on_a_line(-50, -49, -48, 0, 1, 2, 6), 2)
+    assert labels_of(daskssl.propagate(graph, {0: "A", 6: "B"}, method)) == list("AAABBBB")
+
+
+@every_method
+def test_a_long_path_splits_at_the_middle(method, load):
+    result = daskssl.propagate(load(path_graph(201)), {0: "A", 200: "B"}, method)
+    labels = labels_of(result)
+    assert (labels[:100], labels[101:]) == (["A"] * 100, ["B"] * 100)
+    if isinstance(method, daskssl.GRF):
+        np.testing.assert_allclose(result.scores[50], [0.75, 0.25], atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [daskssl.MAD, daskssl.Adsorption])
+@pytest.mark.parametrize("heuristic", ["paper", "junto"])
+def test_seeds_with_one_neighbor_still_spread(kind, heuristic, load):
+    result = daskssl.propagate(load(path_graph(6)), {0: "A", 5: "B"}, kind(heuristic=heuristic))
+    assert labels_of(result) == list("AAABBB")
+
+
+@every_method
+@pytest.mark.parametrize("route", [scipy.sparse.csr_array, scipy.sparse.coo_matrix, sparse.COO])
+def test_the_heavier_edge_wins(method, route, new_store):
+    graph = daskssl.import_graph(route(np.array([[0, 1, 0], [0, 0, 9], [0, 0, 0]])), new_store())
+    result = daskssl.propagate(graph, {0: "A", 2: "B"}, method, balance="none")
+    assert labels_of(result)[1] == "B"
+
+
+@every_method
+def test_the_heavier_edge_wins_by_default(method, load):
+    graph = load(np.array([[0, 1, 0], [1, 0, 9], [0, 9, 0]]))
+    assert labels_of(daskssl.propagate(graph, {0: "A", 2: "B"}, method))[1] == "B"
+
+
+@every_method
+def test_an_isolated_node_changes_nothing(method, load):
+    path = path_graph(8)
+    alone, beside = (
+        daskssl.propagate(load(w), {0: "A", 5: "B"}, method)
+        for w in (path, scipy.sparse.block_diag([path, [[0]]]))
+    )
+    assert labels_of(beside) == [*labels_of(alone), None]
+    np.testing.assert_allclose(beside.scores[:8], alone.scores, atol=1e-6)
+
+
+def test_identical_rows_have_the_strongest_edges_and_no_loops(build):
+    x = np.random.default_rng(0).normal(size=(46, 5))
+    x[:6] = x[0]
+    w = build(x, 4).to_scipy().toarray()
+    assert np.isfinite(w).all()
+    assert not w.diagonal().any()
+    assert w[0, 1] == w.max() == 1
+
+
+@pytest.mark.parametrize("rows", [170, 1024, 10**6])
+def test_an_offset_does_not_change_the_neighbors(rows, build, limit):
+    x = np.random.default_rng(0).normal(size=(3000, 64))
+    plain = build(x, weights=daskssl.Binary()).to_scipy()
+    limit(rows)
+    assert (build(x + 1000, weights=daskssl.Binary()).to_scipy() != plain).nnz == 0
+
+
+@every_method
+def test_a_far_outlier_keeps_its_edges_and_gets_its_neighbors_label(method, build):
+    x = np.random.default_rng(0).normal(size=(301, 4))
+    x[150:, 0] += 12
+    x[300, 0] = 12_000
+    graph = build(x)
+    assert graph.to_scipy()[[300]].nnz == 12
+    assert labels_of(daskssl.propagate(graph, {0: "near", 150: "far"}, method))[300] == "far"
+
+
+def test_too_few_rows_no_seeds_and_an_empty_file_name_their_cause(build, tmp_path):
+    with pytest.raises(daskssl.Error, match=r"k = 5 .* there are 3 rows.* at most 2"):
+        build(np.eye(3), 5)
+    graph = build(np.eye(3), 1)
+    for nothing in ({}, [], np.full(3, -1)):
+        with pytest.raises(daskssl.Error, match="no seeds"):
+            daskssl.propagate(graph, nothing)
+    for name, job in (("x.npy", build), ("y.tsv", lambda path: daskssl.propagate(graph, path))):
+        (tmp_path / name).touch()
+        with pytest.raises(daskssl.Error, match=f"{name} is empty"):
+            job(tmp_path / name)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+def test_nan_and_infinity_name_the_file_and_the_row(value, word, dtype, build, limit, tmp_path):
+    limit(30)
+    x = np.ones((100, 3), dtype)
+    x[77, 2] = value
+    np.save(tmp_path / "x.npy", x)
+    with pytest.raises(daskssl.DataError, match=f"x.npy has {word} in row 77, column 2"):
+        build(tmp_path / "x.npy")
+    assert [file.name for file in tmp_path.iterdir()] == ["x.npy"]
+
+
+def test_ragged_features_are_refused(build):
+    with pytest.raises(daskssl.DataError, match="ragged"):
+        build([[1, 2], [3], [4, 5]], 1)
+
+
+def test_zero_vectors_under_cosine_are_counted_and_unreached(build, limit):
+    limit(20)
+    x = np.random.default_rng(0).random((60, 4))
+    x[20:41] = 0
+    with pytest.warns(UserWarning, match="21 rows are zero vectors"):
+        graph = build(x, metric="cosine")
+    assert graph.report["zero_rows"] == 21
+    result = daskssl.propagate(graph, {0: "A", 1: "B"})
+    assert np.isfinite(result.scores.compute()).all()
+    np.testing.assert_array_equal(result.to_pandas()["status"] == "unreached", ~x.any(axis=1))
+
+
+@pytest.mark.parametrize("weight", [-1, np.nan, np.inf])
+@pytest.mark.parametrize("route", [scipy.sparse.csr_array, scipy.sparse.csc_array, sparse.COO])
+def test_a_bad_edge_weight_names_its_place(weight, route, new_store):
+    w = path_graph(5).toarray()
+    w[3, 2] = weight
+    with pytest.raises(daskssl.DataError, match="row 3, column 2"):
+        daskssl.import_graph(route(w), new_store())
+
+
+@pytest.mark.parametrize("labels", [["cat", "dog"], [3, 7], [-1, 1], ["CD4+/CD25 T Reg", "NA"]])
+def test_labels_are_returned_as_given(labels, load):
+    graph = load(scipy.sparse.block_diag([path_graph(4), [[0]]]))
+    result = daskssl.propagate(graph, {3: labels[1], 0: labels[0]})
+    assert result.classes == labels
+    assert repr(labels_of(result)) == repr([labels[0], labels[0], labels[1], labels[1], None])
+
+
+def test_a_seed_that_is_not_in_the_graph_is_shown(load):
+    graph = load(path_graph(4))
+    with pytest.warns(UserWarning, match=r"2 ids .* not in the graph.*'4', '-1'"):
+        result = daskssl.propagate(graph, {0: "A", 3: "B", 4: "C", -1: "A"})
+    assert (result.report["unknown_seeds"], result.classes) == (2, ["A", "B"])
+    with pytest.raises(daskssl.DataError, match="All the ids"):
+        daskssl.propagate(graph, {"x": "A"})
+
+
+@every_method
+def test_a_seed_with_two_labels_injects_both(method, load):
+    result = daskssl.propagate(load(path_graph(6)), [(0, "A"), (0, "B"), (5, "C")], method)
+    a, b, c = result.scores[1].compute()
+    assert a == pytest.approx(b)
+    assert a > c
+    assert result.report["priors"] is None
+    assert result.report["overruled_seeds"] == 0
+
+
+@pytest.mark.parametrize("method", [None, *METHODS[1:]], ids=name_of)
+def test_a_single_class_ranks_by_raw_score(method, load):
+    result = daskssl.propagate(load(path_graph(9)), {0: "fraud"}, method)
+    score = result.to_pandas()["score"]
+    np.testing.assert_allclose(score, result.scores[:, 0], rtol=1e-6)
+    assert (np.diff(score[1:]) < 0).all()
+
+
+def test_grf_says_that_it_cannot_rank_a_single_class(load):
+    with pytest.warns(UserWarning, match="Use LGC or MAD"):
+        daskssl.propagate(load(path_graph(9)), {0: "fraud"}, daskssl.GRF())
+
+
+def test_repeated_edges_and_loops_follow_one_rule_and_are_counted(new_store):
+    entries = [(0, 1, 1), (0, 1, 2), (1, 2, 4), (2, 1, 6), (2, 2, 9)]
+    rows, columns, weights = zip(*entries, strict=True)
+    given = scipy.sparse.coo_array((weights, (rows, columns)), (3, 3))
+    graph = daskssl.import_graph(given, new_store())
+    assert graph.to_scipy().toarray().tolist() == [[0, 3, 0], [3, 0, 6], [0, 6, 0]]
+    assert [graph.report[k] for k in ("repeated_entries", "one_way_edges", "self_loops")] == [1, 1, 1]
+
+
+def test_a_wrong_seed_is_kept_by_grf_and_may_be_overruled_by_a_soft_method(build):
+    x = np.random.default_rng(0).normal(size=(200, 6))
+    x[100:] += 30
+    seeds = {i: "AB"[i // 100] for i in range(0, 200, 2)} | {7: "B"}
+    graph = build(x, weights=daskssl.Binary())
+    hard, soft = (daskssl.propagate(graph, seeds, m) for m in (daskssl.GRF(), daskssl.LGC()))
+    assert (labels_of(hard)[7], hard.report["overruled_seed_ids"]) == ("B", [])
+    assert (labels_of(soft)[7], soft.report["overruled_seed_ids"]) == ("A", [7])
+    assert soft.to_pandas()["status"][7] == "seed"
+
+
+def test_raw_digits_need_no_tuning(build):
+    x, y = load_digits(return_X_y=True)
+    graph, random, accuracies = build(x), np.random.default_rng(0), []
+    for _ in range(3):
+        rows = np.concatenate([random.choice(np.flatnonzero(y == c), 5, False) for c in range(10)])
+        result = daskssl.propagate(graph, dict(zip(rows, y[rows], strict=True)))
+        accuracies.append(np.mean(labels_of(result) == y))
+    assert np.mean(accuracies) >= 0.9

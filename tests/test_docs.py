@@ -1,0 +1,50 @@
+"""The examples that users copy."""
+
+import doctest
+import re
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import daskssl
+from tests.samples import blobs
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def truth(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x, truth = blobs(np.random.default_rng(0), 1000, 8, apart=2)
+    np.save("features.npy", x)
+    pd.DataFrame({"id": range(40), "label": truth[:40]}).to_csv("seeds.csv", index=False)
+    return truth
+
+
+def test_the_readmes_python_runs(truth):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    exec(code, {})
+    assert (pd.read_parquet("predictions.parquet")["label"].astype(int) == truth).mean() > 0.9
+
+
+def test_the_batch_script_labels_every_row(truth):
+    script = ROOT / "pipelines" / "label_features.py"
+    subprocess.run([sys.executable, script, "features.npy", "seeds.csv", "out"], check=True)
+    assert (pd.read_parquet("out/predictions.parquet")["label"].astype(int) == truth).mean() > 0.9
+
+
+@pytest.mark.parametrize("module", ["graph.build", "graph.importing", "labeling.propagate"])
+def test_docstring_examples_run(module, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    failed, tried = doctest.testmod(import_module(f"daskssl.{module}"))
+    assert failed == 0 < tried
+
+
+def test_the_reference_names_everything_public():
+    page = (ROOT / "docs" / "reference.md").read_text()
+    assert [name for name in daskssl.__all__ if f"`{getattr(daskssl, name).__name__}" not in page] == []

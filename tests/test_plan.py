@@ -1,0 +1,49 @@
+import re
+
+import numpy as np
+import pytest
+
+import daskssl
+from daskssl import plan
+
+
+@pytest.mark.parametrize(
+    ("given", "size"),
+    [("2GB", 2 * 10**9), ("1.5 GiB", 3 * 2**29), ("700mb", 7 * 10**8), ("3G", 3 * 10**9), (4e9, 4 * 10**9)],
+)
+def test_sizes_are_read_with_their_units(given, size):
+    assert plan.parse_memory(given) == size
+
+
+@pytest.mark.parametrize("given", ["", "-1GB", "2 gigs", -5, float("nan")])
+def test_what_is_no_size_is_refused(given):
+    with pytest.raises(daskssl.UsageError, match="such as '2GB'"):
+        plan.parse_memory(given)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_quoted_budget_is_the_least_that_works(seed):
+    random = np.random.default_rng(seed)
+    n, k, width = (int(10 ** random.uniform(*span)) for span in ((2, 9), (0, 2), (0, 3.5)))
+    threads, cluster = int(random.integers(1, 9)), bool(random.integers(2))
+
+    def make(budget):
+        resources = plan.Resources(budget, threads, 1 + 3 * cluster, cluster)
+        if seed % 2:
+            return plan.plan_build(resources, n=n, width=width, itemsize=4, k=k, reading=0)
+        return plan.plan_solve(resources, plan.SolveSizes(n, 2 * n * k, 4 * k, width + 1, 50, 4))
+
+    with pytest.raises(daskssl.BudgetError) as caught:
+        make(1000)
+    least = plan.parse_memory(re.search(r"at least (\S+B)", str(caught.value))[1])
+    for budget in (least, 2 * least, 50 * least):
+        made = make(budget)
+        assert plan.BASELINE + made.driver + made.threads * made.task + made.cache <= budget
+        assert max(made.summary()["stage_bytes"].values()) <= budget
+    with pytest.raises(daskssl.BudgetError):
+        make(int(least * 0.97))
+
+
+def test_many_cores_give_way_to_a_small_budget():
+    made = plan.plan_build(plan.Resources(10**9, 128), n=10**7, width=100, itemsize=4, k=12, reading=0)
+    assert 1 < made.threads < 128
