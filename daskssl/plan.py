@@ -160,54 +160,79 @@ def _fit(
     )
 
 
-def count_cells(n: int) -> int:
-    """Assigning rows to cells and searching within them cost the same at about this many."""
-    return max(1, min(n // 256, round(2 * math.sqrt(n))))
+def cell_rows(n: int, k: int) -> int:
+    """Small cells mean few comparisons. Their number stays near 16 √n, as all are compared."""
+    return max(100, 3 * k, math.isqrt(n) // 16)
+
+
+def count_groups(n: int, rows: int) -> int:
+    """The cells of the first level, which should fit in a block of `rows`."""
+    return max(1, min(max(math.isqrt(n) // 5, 3 * n // rows), n // 1000))
+
+
+def page_rows(n: int, rows: int) -> int:
+    """A larger group is cut into several pages."""
+    return min(rows, 4 * n // count_groups(n, rows))
 
 
 def count_queries(n: int, k: int) -> int:
-    """The rows whose exact neighbors measure the recall of approximate search."""
-    return min(n, max(128, min(max(1024, n // 600), 4096, 2**18 // k)))
+    """The rows whose exact neighbors steer and check approximate search."""
+    return min(n, max(128, min(max(1024, n // 1000), 2048, 2**15 // k)))
 
 
-def tile_rows(width: int) -> int:
-    return max(32, min(2048, 2**19 // width))
-
-
+PROBES_A_ROUND = 128
+"""For each row. The probes of one round wait on disk."""
+PROBES_HELD = 16
+"""For each row of a block, in memory."""
 ENTRY_BYTES = 48
 """One directed edge while a range of rows is sorted and symmetrized."""
 
 
 def _storing(n: int, entries: int) -> dict[str, int]:
-    return {"symmetrize": entries * ENTRY_BYTES, "components": 4 * n + 16 * min(n, 2**20)}
+    return {
+        "symmetrize": entries * ENTRY_BYTES,
+        "write": max(4 * n + 16 * min(n, 2**20), 24 * entries),
+    }
 
 
 def plan_build(
     resources: Resources, *, n: int, width: int, itemsize: int, k: int, reading: int
 ) -> Plan:
     """Plan a kNN graph. `reading` is what the source holds in memory during one read."""
-    row = width * itemsize
-    cells = count_cells(n)
-    centroids = cells * width * 24
-    queries = count_queries(n, k) * (2 * row + 48 * k)
-    tiles = 4 * min(n, tile_rows(width)) * (row + 4 * width) + 2 * MB
+    row, lists = width * itemsize, 16 * k
+    cells = 5 * n // (4 * cell_rows(n, k)) + 1
+    queries = count_queries(n, k)
+    sample = queries * (2 * row + 8 * width + 4 * lists) + queries * (k + 1) // 2 * (row + 64)
+    products = 4 * (width + 2) * (min(n, 6 * cell_rows(n, k)) + 192) + 3 * MB
 
     def stages(rows: int) -> dict[str, int]:
+        groups, page = count_groups(n, rows), page_rows(n, rows)
+        centroids = cells * (row + max(row, 16 * width) + 256)
+        holding = rows * (row + lists + 16 + 8 * width // 50)
+        probing = rows * 24 * PROBES_HELD + page * (2 * row + 2 * lists + 64)
         return {
             "read": reading + rows * (3 * row + 32),
-            "order": centroids + tiles + rows * (2 * row + 96),
-            "search": centroids + queries + tiles + rows * (3 * row + 72 * k + cells // 8 + 96),
-            "weigh": rows * 80 * k,
+            "order": groups * (70 * row + 32 * width) + rows * (2 * row + 96) + page * 2 * row,
+            "sample": sample + centroids + page * (2 * row + queries // 2) + products,
+            "search": centroids
+            + products
+            + holding
+            + max(holding + rows * row, probing)
+            + rows * 2 * lists,
+            "regroup": 12 * n + rows * 2 * lists,
+            "weigh": 4 * n + rows * 80 * k,
         } | _storing(n, rows * 3 * k)
 
     return _fit(
         resources,
         f"build a graph of {n:,} rows with {width:,} features and k = {k}",
         n=n,
-        wanted=lambda slots: max(4096, math.ceil(n / (4 * slots))),
-        driver=lambda rows: 4 * (centroids + queries) + 12 * cells * math.ceil(n / rows),
+        wanted=lambda slots: max(4096, math.ceil(1.1 * n / (2 * slots))),
+        driver=lambda rows: (
+            2 * sample + 24 * cells + 16 * count_groups(n, rows) * math.ceil(n / rows)
+        ),
         stages=stages,
-        disk=n * (max(2 * row + 32, row + 96 * k) + 32),
+        disk=n * (max(2 * row + 32, row + 6 * lists) + 32),
     )
 
 
@@ -248,14 +273,15 @@ class SolveSizes:
     entries: int
     hub: int
     """The most edges at one node."""
+    cells: int
     columns: int
     seeds: int
     itemsize: int
 
     @property
     def padded_bytes(self) -> int:
-        """A row's share of the clumps' moves, whose columns come in sixteens."""
-        return 16 * math.ceil(self.columns / 16) * self.itemsize
+        """A row's share of the clumps' moves: two for each of up to 7/8 clumps, padded to lanes."""
+        return 28 * math.ceil(self.columns / 16) * self.itemsize
 
     @property
     def row_bytes(self) -> int:
@@ -289,7 +315,7 @@ def plan_solve(resources: Resources, sizes: SolveSizes) -> Plan:
     smaller ones leave room to keep the edges and the vectors, or else the edges, in memory.
     """
     n, columns = sizes.n, sizes.columns
-    cells = min(MOST_COARSE_CELLS, count_cells(n))
+    cells = min(MOST_COARSE_CELLS, sizes.cells)
     coarse = cells * (cells + 4 * columns) * 8
     island = 8 * min(n, LARGEST_ISLAND) ** 2
     fixed = n // 4 + 32 * sizes.seeds + coarse + island + sizes.hub * sizes.entry_bytes

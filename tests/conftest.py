@@ -25,7 +25,9 @@ def build(new_store):
 
 @pytest.fixture
 def load(new_store):
-    return lambda w, **options: daskssl.import_graph(scipy.sparse.csr_array(w), new_store(), **options)
+    return lambda w, **options: daskssl.import_graph(
+        scipy.sparse.csr_array(w), new_store(), **options
+    )
 
 
 @pytest.fixture

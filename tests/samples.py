@@ -26,7 +26,9 @@ def random_graph(random, n):
     """Often disconnected, with leaves and isolated nodes."""
     count = int(n * random.uniform(0.7, 4))
     w = np.zeros((n, n), np.float32)
-    w[random.integers(n, size=count), random.integers(n, size=count)] = random.uniform(0.1, 2, count)
+    w[random.integers(n, size=count), random.integers(n, size=count)] = random.uniform(
+        0.1, 2, count
+    )
     np.fill_diagonal(w, 0)
     return np.maximum(w, w.T).astype(float)
 

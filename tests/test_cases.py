@@ -196,7 +196,11 @@ def test_repeated_edges_and_loops_follow_one_rule_and_are_counted(new_store):
     given = scipy.sparse.coo_array((weights, (rows, columns)), (3, 3))
     graph = daskssl.import_graph(given, new_store())
     assert graph.to_scipy().toarray().tolist() == [[0, 3, 0], [3, 0, 6], [0, 6, 0]]
-    assert [graph.report[k] for k in ("repeated_entries", "one_way_edges", "self_loops")] == [1, 1, 1]
+    assert [graph.report[k] for k in ("repeated_entries", "one_way_edges", "self_loops")] == [
+        1,
+        1,
+        1,
+    ]
 
 
 def test_a_wrong_seed_is_kept_by_grf_and_may_be_overruled_by_a_soft_method(build):

@@ -47,4 +47,6 @@ def test_docstring_examples_run(module, tmp_path, monkeypatch):
 
 def test_the_reference_names_everything_public():
     page = (ROOT / "docs" / "reference.md").read_text()
-    assert [name for name in daskssl.__all__ if f"`{getattr(daskssl, name).__name__}" not in page] == []
+    assert [
+        name for name in daskssl.__all__ if f"`{getattr(daskssl, name).__name__}" not in page
+    ] == []

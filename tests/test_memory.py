@@ -72,7 +72,9 @@ finally:
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_a_process_stays_near_the_least_budget_on_data_larger_than_its_room(tmp_path):
     random = np.random.default_rng(0)
-    x = blobs(random, 200_000, 3, apart=1)[0].astype("f4") @ random.normal(size=(3, 200)).astype("f4")
+    x = blobs(random, 200_000, 3, apart=1)[0].astype("f4") @ random.normal(size=(3, 200)).astype(
+        "f4"
+    )
     np.save(tmp_path / "x.npy", x)
     (tmp_path / "seeds.tsv").write_text("".join(f"{i}\t{i % 10}\n" for i in range(500)))
 

@@ -9,7 +9,13 @@ from daskssl import plan
 
 @pytest.mark.parametrize(
     ("given", "size"),
-    [("2GB", 2 * 10**9), ("1.5 GiB", 3 * 2**29), ("700mb", 7 * 10**8), ("3G", 3 * 10**9), (4e9, 4 * 10**9)],
+    [
+        ("2GB", 2 * 10**9),
+        ("1.5 GiB", 3 * 2**29),
+        ("700mb", 7 * 10**8),
+        ("3G", 3 * 10**9),
+        (4e9, 4 * 10**9),
+    ],
 )
 def test_sizes_are_read_with_their_units(given, size):
     assert plan.parse_memory(given) == size
@@ -31,7 +37,9 @@ def test_the_quoted_budget_is_the_least_that_works(seed):
         resources = plan.Resources(budget, threads, 1 + 3 * cluster, cluster)
         if seed % 2:
             return plan.plan_build(resources, n=n, width=width, itemsize=4, k=k, reading=0)
-        return plan.plan_solve(resources, plan.SolveSizes(n, 2 * n * k, 4 * k, width + 1, 50, 4))
+        return plan.plan_solve(
+            resources, plan.SolveSizes(n, 2 * n * k, 4 * k, n // 100, width + 1, 50, 4)
+        )
 
     with pytest.raises(daskssl.BudgetError) as caught:
         make(1000)
@@ -45,5 +53,7 @@ def test_the_quoted_budget_is_the_least_that_works(seed):
 
 
 def test_many_cores_give_way_to_a_small_budget():
-    made = plan.plan_build(plan.Resources(10**9, 128), n=10**7, width=100, itemsize=4, k=12, reading=0)
+    made = plan.plan_build(
+        plan.Resources(10**9, 128), n=10**7, width=100, itemsize=4, k=12, reading=0
+    )
     assert 1 < made.threads < 128

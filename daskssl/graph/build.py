@@ -7,17 +7,17 @@ import numpy as np
 
 from daskssl.errors import UsageError, require_choice, require_number
 from daskssl.formats.features import Features, open_features
-from daskssl.graph.cells import train_cells
 from daskssl.graph.handle import Graph, announce
 from daskssl.graph.metrics import METRICS
 from daskssl.graph.options import KNN, SEARCHES, Binary, Gaussian
 from daskssl.graph.order import order_rows
+from daskssl.graph.regroup import regroup
 from daskssl.graph.scan import scan
-from daskssl.graph.search import find_neighbors, prefers_exact
+from daskssl.graph.search import choose_search, find_neighbors
 from daskssl.graph.symmetrize import Edges, symmetrize
 from daskssl.graph.weigh import weigh
 from daskssl.graph.write import Piece, write_graph
-from daskssl.plan import Plan, plan_build
+from daskssl.plan import Plan, cell_rows, plan_build
 from daskssl.runtime.resources import find_resources
 from daskssl.runtime.run import Run, running
 from daskssl.store.graphs import Draft, check_target, drafting
@@ -138,9 +138,7 @@ def preview_build(
     source = open_features(features)
     plan, (n, width) = settings.plan(source, memory), source.shape
     check_target(local_path(store, "store"), overwrite=overwrite)
-    search = settings.search
-    if search == "auto":
-        search = "exact" if prefers_exact(n, width, settings.edges.k) else "approximate"
+    search = choose_search(settings.search, n, width, settings.edges.k)
     return {"nodes": n, "features": width, "search": search, "plan": plan.summary()}
 
 
@@ -149,25 +147,29 @@ def _build(run: Run, draft: Draft, source: Features, settings: Settings) -> None
     scratch = run.scratch("build", run.plan.cache)
     spool = scan(run, scratch, source, metric)
     settings.require_rows(spool.rows, "rows that are not zero vectors")
-    layout = order_rows(run, scratch, spool, train_cells(run, scratch, spool))
+    search, insisted = choose_search(settings.search, n, width, k), settings.search == "approximate"
+    # Exact search meets every pair of cells, so it wants fewer and larger ones.
+    layout, cells = order_rows(
+        run, scratch, spool, cell_rows(n, k) * (2 if search == "exact" else 1)
+    )
     lists, searched = find_neighbors(
-        run, layout, k=k, width=width, search=settings.search, recall=settings.recall
+        run, layout, k=k, search=search, insisted=insisted, recall=settings.recall
     )
     layout.drop("points")
-    edges = Edges(scratch, n, run.plan.rows, layout.block_count)
+    order, cells = regroup(run, layout, lists, cells)
+    edges = Edges(scratch, n, run.plan.rows, len(layout.blocks))
     sent, sigma = weigh(run, layout, lists, metric, settings.weights, edges)
     spans = symmetrize(run, edges, sent, settings.edges.symmetrize)
 
-    order = [Piece(f"order-{b}", int(size)) for b, size in enumerate(np.diff(layout.starts))]
     order += [Piece(f"blank-{slab}", size) for slab, size in enumerate(spool.blanks)]
-    graph, counts = write_graph(run, scratch, draft, spans, order, np.union1d(layout.cells, n))
+    graph, counts = write_graph(run, scratch, draft, spans, order, np.union1d(cells, n))
     warnings = []
     if spool.rows < n:
         warnings.append(
             f"{n - spool.rows:,} rows are zero vectors, which have no cosine distance. "
             "They have no edges, so they will be unreached unless they are seeds."
         )
-    if "fallback" in searched and settings.search == "approximate":
+    if "fallback" in searched and insisted:
         warnings.append(searched["fallback"])
     report = counts | searched | {"sigma": sigma, "zero_rows": n - spool.rows, "warnings": warnings}
     draft.commit(

@@ -4,18 +4,13 @@ Cells need not be good clusters. They give the store its locality order, exact s
 approximate search its candidates and the solver its coarse space.
 """
 
-from functools import partial
-
 import numpy as np
 import scipy.sparse
 
-from daskssl.graph.scan import Spool
 from daskssl.kernels.jit import Array
 from daskssl.kernels.neighbors import compare, with_empty_lists
-from daskssl.runtime.run import Run
-from daskssl.store.scratch import Scratch
 
-_ROUNDS = 5
+SAMPLES_A_CELL = 32
 
 
 def nearest_cells(x: Array, centroids: Array, scale: float) -> Array:
@@ -26,33 +21,47 @@ def nearest_cells(x: Array, centroids: Array, scale: float) -> Array:
     return points.neighbors[:, 0].astype(np.int32)
 
 
-def train_cells(run: Run, scratch: Scratch, spool: Spool) -> Array:
-    """Return the centroids after a few of Lloyd's rounds on the sample."""
-    centroids = spool.starters
-    if not len(centroids):
-        centroids = np.zeros((1, centroids.shape[1]), centroids.dtype)
-    groups = np.array_split(np.arange(spool.slabs), min(spool.slabs, run.plan.slots, 4))
-    for round_ in range(_ROUNDS if len(centroids) > 1 else 0):
-        scratch.put(f"means-{round_}", [centroids])
-        found = run.map("cells", partial(_add_up, scratch, f"means-{round_}", spool.scale), groups)
-        sums, counts = (np.sum(part, axis=0) for part in zip(*found, strict=True))
-        if counts.any():
-            centroids = (sums[counts > 0] / counts[counts > 0, None]).astype(centroids.dtype)
-        scratch.drop([f"means-{round_}"])
-    scratch.drop(f"sample-{slab}" for slab in range(spool.slabs))
-    return centroids[_tour(centroids * np.float64(spool.scale), np.arange(len(centroids)))]
+def _shadows(x: Array) -> Array:
+    """Project on a fixed direction, on which copies of a row coincide and little else does."""
+    return np.asarray(np.einsum("ij,j->i", x, np.random.default_rng(0).normal(size=x.shape[1])))
 
 
-def _add_up(scratch: Scratch, key: str, scale: float, slabs: Array) -> tuple[Array, Array]:
-    (centroids,) = scratch.get(key, 1)
-    sums, counts = np.zeros(centroids.shape), np.zeros(len(centroids), np.int64)
-    for slab in slabs:
-        (x,) = scratch.get(f"sample-{slab}", 1)
-        cells = nearest_cells(x, centroids, scale)
-        members = (np.ones(len(x)), cells, np.arange(len(x) + 1))
-        sums += scipy.sparse.csc_array(members, shape=(len(centroids), len(x))) @ x
-        counts += np.bincount(cells, minlength=len(centroids))
-    return sums, counts
+def train(sample: Array, count: int, scale: float, rounds: int) -> Array:
+    """Return up to `count` centroids after some of Lloyd's rounds, near ones next to each other."""
+    if count <= 1 or not len(sample):
+        return np.zeros((1, sample.shape[1]), sample.dtype)
+    centroids = sample[np.random.default_rng(0).permutation(len(sample))[:count]]
+    for _ in range(rounds):
+        cells = nearest_cells(sample, centroids, scale)
+        sizes = np.bincount(cells, minlength=len(centroids))
+        shares = (1 / sizes[cells]).astype(sample.dtype), cells, np.arange(len(sample) + 1)
+        means = scipy.sparse.csc_array(shares, shape=(len(centroids), len(sample))) @ sample
+        centroids = means[sizes > 0]
+    return np.asarray(centroids[_tour(centroids * np.float64(scale), np.arange(len(centroids)))])
+
+
+def divide(x: Array, size: int, scale: float) -> tuple[Array, Array]:
+    """Return an order of the rows, and the sizes of the cells that it falls into.
+
+    Cells hold about `size` rows and never three times that, however many rows are copies.
+    """
+    shadows = _shadows(x)
+    by_shadow = np.argsort(shadows, kind="stable")
+    distinct = by_shadow[np.diff(shadows[by_shadow], prepend=-np.inf) > 0]
+    count = round(len(distinct) / size)
+    sample = x[distinct[:: max(1, size // SAMPLES_A_CELL)]]
+    cells = nearest_cells(x, train(sample, count, scale, rounds=3), scale)
+    order = by_shadow[np.argsort(cells[by_shadow].astype(np.uint16), kind="stable")]
+    sizes = np.bincount(cells)
+    return order, split_evenly(sizes[sizes > 0], 3 * size - 1)
+
+
+def split_evenly(sizes: Array, most: int) -> Array:
+    """Replace each size above `most` by nearly equal parts."""
+    parts = -(-sizes // most)
+    whole = np.repeat(np.arange(len(sizes)), parts)
+    part = np.arange(len(whole)) - (np.cumsum(parts) - parts)[whole]
+    return np.asarray((sizes[whole] + part) // parts[whole])
 
 
 def _tour(centroids: Array, members: Array) -> Array:
@@ -61,10 +70,10 @@ def _tour(centroids: Array, members: Array) -> Array:
         return members
     centered = centroids[members] - centroids[members].mean(axis=0)
     along = centered @ centered[np.einsum("ij,ij->i", centered, centered).argmax()]
-    for _ in range(3):
+    for _ in range(2):
         along = centered @ (along / (np.abs(along).max() or 1) @ centered)
     members = members[np.argsort(along, kind="stable")]
-    if len(members) <= 6:
+    if len(members) <= 12:
         return members
-    cut = np.clip(np.count_nonzero(along < 0), len(members) // 5, len(members) * 4 // 5)
+    cut = min(max(np.count_nonzero(along < 0), len(members) // 5), len(members) * 4 // 5)
     return np.concatenate([_tour(centroids, members[:cut]), _tour(centroids, members[cut:])])

@@ -1,145 +1,118 @@
-"""Moves the rows into the locality order: by cell, and within a cell by row number.
+"""Moves the rows into the locality order, by two levels of k-means.
 
-A tile is a cell, or an equal part of a large one, and a block is a run of tiles. Block b leaves
-``points-b`` (keys and rows, tile by tile) and ``order-b`` (the user's row numbers).
+The first level is trained on a sample and sends each row to a page. The second runs on each page
+once it has arrived, and so costs no pass of its own. Block b leaves ``points-b`` and ``centers-b``
+for `Layout`, and ``order-b``, the user's row numbers.
 """
 
-from dataclasses import dataclass
+from bisect import bisect_left
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from daskssl.graph.cells import nearest_cells
+from daskssl.graph.cells import divide, nearest_cells, split_evenly, train
+from daskssl.graph.layout import Layout
 from daskssl.graph.scan import Spool
 from daskssl.kernels.jit import Array
-from daskssl.kernels.neighbors import Points, make_keys, with_empty_lists
-from daskssl.plan import tile_rows
+from daskssl.kernels.neighbors import make_keys
+from daskssl.kernels.tiles import enclose
+from daskssl.plan import count_groups, page_rows
 from daskssl.runtime.run import Run
 from daskssl.store.scratch import Scratch
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Where the ordered rows are."""
-
-    scratch: Scratch
-    scale: float
-    cells: Array
-    """Offsets, in positions."""
-    tiles: Array
-    """Offsets, in positions."""
-    blocks: Array
-    """Offsets, in tiles."""
-
-    @property
-    def block_count(self) -> int:
-        return len(self.blocks) - 1
-
-    @property
-    def starts(self) -> Array:
-        """The blocks' offsets, in positions."""
-        return np.asarray(self.tiles[self.blocks])
-
-    def tile_offsets(self, block: int) -> Array:
-        """The offsets of a block's tiles within it."""
-        offsets = self.tiles[self.blocks[block] : self.blocks[block + 1] + 1]
-        return np.asarray(offsets - offsets[0])
-
-    def cell_of(self, positions: Array) -> Array:
-        return np.asarray(np.searchsorted(self.cells, positions, side="right") - 1)
-
-    def centroids(self) -> Array:
-        return self.scratch.get("centroids", 1)[0]
-
-    def read_tile(self, tile: int) -> Points:
-        """Return a tile's points, without lists."""
-        block = int(self.blocks.searchsorted(tile, side="right")) - 1
-        keys, x = self.scratch.get(f"points-{block}", 2, 2 * int(tile - self.blocks[block]))
-        return with_empty_lists(x, keys, 0)
-
-    def read_block(self, block: int, k: int, lists: str | None = None) -> Points:
-        """Return a block's points, with a copy of the stored `lists` or else with empty ones."""
-        tiles = int(self.blocks[block + 1] - self.blocks[block])
-        parts = self.scratch.get(f"points-{block}", 2 * tiles)
-        x, keys = np.concatenate(parts[1::2]), np.concatenate(parts[::2])
-        del parts
-        if lists is None:
-            return with_empty_lists(x, keys, k)
-        return Points(x, keys, *(part.copy() for part in self.read_lists(lists, block)))
-
-    def read_lists(self, name: str, block: int) -> list[Array]:
-        """Return squared distances and keys."""
-        return self.scratch.get(f"{name}-{block}", 2)
-
-    def write_lists(self, name: str, block: int, points: Points) -> None:
-        self.scratch.put(f"{name}-{block}", [points.distances, points.neighbors])
-
-    def drop(self, name: str) -> None:
-        self.scratch.drop(f"{name}-{block}" for block in range(self.block_count))
-
-
-def order_rows(run: Run, scratch: Scratch, spool: Spool, centroids: Array) -> Layout:
-    slabs = range(spool.slabs)
-    scratch.put("trained", [centroids])
-    counts = np.array(run.map("assign", partial(_assign, scratch, spool.scale), slabs), np.int32)
+def order_rows(run: Run, scratch: Scratch, spool: Spool, cell_size: int) -> tuple[Layout, Array]:
+    """Return the layout, and the cells' offsets in positions."""
+    slabs, groups = range(spool.slabs), count_groups(spool.rows, run.plan.rows)
+    run.map("order", partial(_train, scratch, spool), [groups], part=(0, 0.1))
+    found = run.map("order", partial(_assign, scratch, spool.scale), slabs, part=(0.1, 0.4))
+    counts = np.array(found, np.int32)
     sizes = counts.sum(axis=0, dtype=np.int64)
-    scratch.put("centroids", [centroids[sizes > 0]])
-    cells = np.concatenate([[0], np.cumsum(sizes[sizes > 0])])
-    tiles = _cut_tiles(cells, min(run.plan.rows, tile_rows(centroids.shape[1])))
-    layout = Layout(scratch, spool.scale, cells, tiles, _cut_blocks(tiles, run.plan.rows))
+    starts = _offsets(split_evenly(sizes[sizes > 0], page_rows(spool.rows, run.plan.rows)))
+    first_pages = _cut_blocks(starts, run.plan.rows)
 
-    firsts = np.cumsum(counts, axis=0, dtype=np.int32) - counts
-    firsts += (np.cumsum(sizes) - sizes).astype(np.int32)
-    run.map("deal", partial(_deal, layout), enumerate(firsts))
-    scratch.drop(f"{name}-{slab}" for name in ("spool", "cell") for slab in slabs)
-    run.map("order", partial(_collect, layout, spool.slabs), range(layout.block_count))
+    firsts = (
+        np.cumsum(counts, axis=0, dtype=np.int32) - counts + _offsets(sizes)[:-1].astype(np.int32)
+    )
+    deal = partial(_deal, scratch, starts[first_pages])
+    run.map("order", deal, enumerate(firsts), part=(0.4, 0.5))
+    scratch.drop(f"{name}-{slab}" for name in ("sample", "spool", "group") for slab in slabs)
+    blocks = [
+        (b, starts[first : last + 1]) for b, (first, last) in enumerate(pairwise(first_pages))
+    ]
+    collected = run.map(
+        "order", partial(_collect, scratch, spool, cell_size), blocks, part=(0.5, 1)
+    )
     scratch.drop(f"dealt-{slab}" for slab in slabs)
-    return layout
+
+    cells = [page for block in collected for page in block]
+    first_cells = _offsets(np.array([len(page) for page in cells]))
+    layout = Layout(scratch, spool.scale, starts, first_cells, first_pages)
+    return layout, _offsets(np.concatenate(cells))
 
 
-def _cut_tiles(cells: Array, most: int) -> Array:
-    sizes = np.diff(cells)
-    parts = -(-sizes // most)
-    cell = np.repeat(np.arange(len(sizes)), parts)
-    part = np.arange(len(cell)) - np.repeat(np.cumsum(parts) - parts, parts)
-    return np.append(cells[cell] + sizes[cell] * part // parts[cell], cells[-1])
+def _offsets(sizes: Array) -> Array:
+    return np.concatenate([[0], np.cumsum(sizes)])
 
 
-def _cut_blocks(tiles: Array, most: int) -> Array:
-    cuts = [0]
-    while cuts[-1] < len(tiles) - 1:
-        cuts.append(int(tiles.searchsorted(tiles[cuts[-1]] + most, side="right")) - 1)
-    return np.array(cuts)
+def _cut_blocks(starts: Array, most: int) -> Array:
+    """Make the fewest blocks of at most `most` rows, and make them as even as the pages allow."""
+
+    def cut(size: int) -> list[int]:
+        cuts = [0]
+        while cuts[-1] < len(starts) - 1:
+            last = int(starts.searchsorted(starts[cuts[-1]] + size, side="right")) - 1
+            cuts.append(max(last, cuts[-1] + 1))
+        return cuts
+
+    fewest = len(cut(most))
+    return np.array(cut(bisect_left(range(most + 1), True, key=lambda n: len(cut(n)) <= fewest)))
+
+
+def _train(scratch: Scratch, spool: Spool, groups: int) -> None:
+    sample = np.concatenate([scratch.get(f"sample-{slab}", 1)[0] for slab in range(spool.slabs)])
+    scratch.put("groups", [train(sample, groups, spool.scale, rounds=6)])
 
 
 def _assign(scratch: Scratch, scale: float, slab: int) -> Array:
-    (centroids,) = scratch.get("trained", 1)
-    cells = nearest_cells(scratch.get(f"spool-{slab}", 2)[1], centroids, scale)
-    scratch.put(f"cell-{slab}", [cells])
-    return np.bincount(cells, minlength=len(centroids)).astype(np.int32)
+    (centroids,) = scratch.get("groups", 1)
+    groups = nearest_cells(scratch.get(f"spool-{slab}", 2)[1], centroids, scale)
+    scratch.put(f"group-{slab}", [groups])
+    return np.bincount(groups, minlength=len(centroids)).astype(np.int32)
 
 
-def _deal(layout: Layout, item: tuple[int, Array]) -> None:
-    """Send each row to its block. `firsts` is where this slab's rows start in each cell."""
+def _deal(scratch: Scratch, block_starts: Array, item: tuple[int, Array]) -> None:
+    """Send each row to its block. `firsts` is where this slab's rows start in each group."""
     slab, firsts = item
-    rows, x = layout.scratch.get(f"spool-{slab}", 2)
-    (cells,) = layout.scratch.get(f"cell-{slab}", 1)
-    by_cell, counts = np.argsort(cells, kind="stable"), np.bincount(cells, minlength=len(firsts))
-    positions = np.empty(len(rows), np.int64)
-    positions[by_cell] = np.arange(len(rows)) + np.repeat(firsts - counts.cumsum() + counts, counts)
-    blocks = np.searchsorted(layout.starts, positions, side="right") - 1
-    layout.scratch.scatter(f"dealt-{slab}", blocks, layout.block_count, positions, rows, x)
+    rows, x = scratch.get(f"spool-{slab}", 2)
+    (groups,) = scratch.get(f"group-{slab}", 1)
+    counts, places = np.bincount(groups, minlength=len(firsts)), np.empty(len(rows), np.int64)
+    by_group = np.argsort(groups.astype(np.uint16), kind="stable")
+    places[by_group] = np.arange(len(rows)) + np.repeat(firsts - _offsets(counts)[:-1], counts)
+    blocks = np.searchsorted(block_starts, places, side="right") - 1
+    scratch.scatter(f"dealt-{slab}", blocks, len(block_starts) - 1, places, rows, x)
 
 
-def _collect(layout: Layout, slabs: int, block: int) -> None:
-    start, stop = layout.starts[block : block + 2]
-    like = layout.centroids()
-    rows, x = np.empty(stop - start, np.int32), np.empty((stop - start, like.shape[1]), like.dtype)
-    keys = (f"dealt-{slab}" for slab in range(slabs))
-    for positions, dealt_rows, dealt_x in layout.scratch.gather(keys, block, 3):
-        rows[positions - start], x[positions - start] = dealt_rows, dealt_x
-    columns = make_keys(rows, np.arange(start, stop)), x
-    tiles = pairwise(layout.tile_offsets(block))
-    layout.scratch.put(f"points-{block}", (part[a:b] for a, b in tiles for part in columns))
-    layout.scratch.put(f"order-{block}", [rows])
+def _collect(scratch: Scratch, spool: Spool, size: int, item: tuple[int, Array]) -> list[Array]:
+    """Return the sizes of each page's cells."""
+    block, starts = item
+    count = starts[-1] - starts[0]
+    rows, x = np.empty(count, np.int32), np.empty((count, spool.width), spool.dtype)
+    keys = (f"dealt-{slab}" for slab in range(spool.slabs))
+    for places, dealt_rows, dealt_x in scratch.gather(keys, block, 3):
+        rows[places - starts[0]], x[places - starts[0]] = dealt_rows, dealt_x
+
+    parts, all_sizes, centers = [], [], []
+    for start, stop in pairwise(starts):
+        page = slice(start - starts[0], stop - starts[0])
+        order, sizes = divide(x[page], size, spool.scale)
+        rows[page], x[page] = rows[page][order], x[page].take(order, axis=0)
+        tiles = enclose(x[page], _offsets(sizes))
+        parts += [make_keys(rows[page], np.arange(start, stop)), x[page], *tiles]
+        all_sizes.append(sizes.astype(np.int32))
+        centers.append(tiles.centers.astype(spool.dtype))
+    scratch.put(f"points-{block}", parts)
+    scratch.put(f"centers-{block}", [np.concatenate(centers)])
+    scratch.put(f"order-{block}", [rows])
+    return all_sizes

@@ -13,14 +13,14 @@ import numpy as np
 
 from daskssl.errors import DataError
 from daskssl.formats.features import Features, Slab
+from daskssl.graph.cells import SAMPLES_A_CELL
 from daskssl.graph.metrics import Metric
 from daskssl.kernels.bits import fingerprint
 from daskssl.kernels.jit import Array
-from daskssl.plan import count_cells
+from daskssl.plan import count_groups
 from daskssl.runtime.run import Run
 from daskssl.store.scratch import Scratch
 
-_SAMPLES_A_CELL = 32
 _LARGEST, _SMALLEST = 1e140, 1e-120  # Squared distances stay well within float64.
 
 
@@ -32,8 +32,8 @@ class Spool:
     """By slab, the rows that do not."""
     scale: float
     """A power of two that brings every value within ±1."""
-    starters: Array
-    """Random rows, from which the cells grow."""
+    width: int
+    dtype: np.dtype[Any]
     fingerprint: str
 
     @property
@@ -42,10 +42,11 @@ class Spool:
 
 
 def scan(run: Run, scratch: Scratch, features: Features, metric: Metric) -> Spool:
-    n = features.shape[0]
-    task = partial(_scan, scratch, features.name, features.working_dtype, metric, n, count_cells(n))
+    (n, width), dtype = features.shape, features.working_dtype
+    sampled = count_groups(n, run.plan.rows) * SAMPLES_A_CELL
+    task = partial(_scan, scratch, features.name, dtype, metric, n, sampled)
     found = run.map("read", task, features.slabs(run.plan.rows), here=features.in_driver)
-    blanks, peaks, starters, hashes = zip(*found, strict=True)
+    blanks, peaks, hashes = zip(*found, strict=True)
     if 0 < max(peaks) < _SMALLEST:
         raise DataError(
             f"{features.name} has no value larger than {max(peaks):g}, so its squared distances "
@@ -53,7 +54,7 @@ def scan(run: Run, scratch: Scratch, features: Features, metric: Metric) -> Spoo
         )
     scale = 2.0 ** -math.frexp(max(peaks))[1]
     whole = f"{sum(hashes) % 2**64:016x}"
-    return Spool(n - sum(blanks), list(blanks), scale, np.concatenate(starters), whole)
+    return Spool(n - sum(blanks), list(blanks), scale, width, dtype, whole)
 
 
 def spread(count: int, n: int, seed: int) -> Array:
@@ -63,20 +64,20 @@ def spread(count: int, n: int, seed: int) -> Array:
 
 
 def _scan(
-    scratch: Scratch, name: str, dtype: Any, metric: Metric, n: int, cells: int, slab: Slab
-) -> tuple[int, float, Array, int]:
+    scratch: Scratch, name: str, dtype: Any, metric: Metric, n: int, samples: int, slab: Slab
+) -> tuple[int, float, int]:
     x = np.require(slab.read(), dtype, ["C", "A", "W", "E"])
     if not (float(x.min()) >= -_LARGEST and float(x.max()) <= _LARGEST):
         raise _refusal(name, x, slab.start)
     digest = fingerprint(x, slab.start)
     x, usable = metric.prepare(x)
     rows = (slab.start + np.flatnonzero(usable)).astype(np.int32)
-    sampled = np.isin(rows, spread(cells * _SAMPLES_A_CELL, n, seed=0), kind="sort")
+    sampled = np.isin(rows, spread(samples, n, seed=0), kind="sort")
     scratch.put(f"spool-{slab.number}", [rows, x])
     scratch.put(f"sample-{slab.number}", [x[sampled]])
     scratch.put(f"blank-{slab.number}", [(slab.start + np.flatnonzero(~usable)).astype(np.int32)])
     peak = max(-float(x.min(initial=0)), float(x.max(initial=0)))
-    return len(usable) - len(rows), peak, x[np.isin(rows, spread(cells, n, seed=1))], digest
+    return len(usable) - len(rows), peak, digest
 
 
 def _refusal(name: str, x: Array, start: int) -> DataError:

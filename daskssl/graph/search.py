@@ -5,51 +5,49 @@ from typing import Any
 
 from daskssl.graph.approximate import probe
 from daskssl.graph.exact import search_exactly
-from daskssl.graph.order import Layout
-from daskssl.graph.recall import draw_sample
-from daskssl.plan import count_cells, count_queries
+from daskssl.graph.layout import Layout
+from daskssl.graph.recall import Effort, draw_sample
+from daskssl.plan import cell_rows
 from daskssl.runtime.run import Run
 
 _QUICK = 3e11
 """Floating-point operations that take a few seconds. Below this, exactness is as good as free."""
-_MOST_COVERAGE = {"auto": 0.2, "approximate": 0.5}
-"""The share of all rows that a row may be compared with before exact search takes over.
-
-Exact search compares a row with half of them at most, and on clustered data with far fewer.
-"""
+_PROBE_OVERHEAD = 40
+"""What a probe costs besides its cell, in rows."""
 
 
-def prefers_exact(n: int, width: int, k: int) -> bool:
+def choose_search(search: str, n: int, width: int, k: int) -> str:
     """Estimate, before seeing the data, whether approximate search could pay."""
-    compared = count_queries(n, k) + max(12 * n / count_cells(n), 40 * k)
-    return n * n * (width + 16) < _QUICK or compared / n > _MOST_COVERAGE["auto"]
+    if search != "auto":
+        return search
+    cheap = n * n * (width + 16) < _QUICK or 12 * cell_rows(n, k) > n / 10
+    return "exact" if cheap else "approximate"
 
 
 def find_neighbors(
-    run: Run, layout: Layout, *, k: int, width: int, search: str, recall: float
+    run: Run, layout: Layout, *, k: int, search: str, insisted: bool, recall: float
 ) -> tuple[str, dict[str, Any]]:
-    """Return the name of the finished lists, and what the report should say of them."""
-    exact: dict[str, Any] = {"search": "exact", "recall": 1.0}
-    if search == "exact" or (search == "auto" and prefers_exact(int(layout.cells[-1]), width, k)):
-        return search_exactly(run, layout, k), exact
+    """Return the name of the finished lists, and what the report should say of them.
 
-    # Half of the sample sets the effort, and the other half checks the outcome.
+    Approximate search gives way to exact search where that costs less. If it was `insisted` on,
+    exact search gets no credit for the pairs that it can rule out.
+    """
+    exact: dict[str, Any] = {"search": "exact", "recall": 1.0}
+    if search == "exact":
+        return search_exactly(run, layout, k), exact
     sample = draw_sample(run, layout, k)
-    done, probes = 0, sample.probes_for(recall, slice(0, None, 2))
-    while (coverage := sample.coverage[:probes][-1]) <= _MOST_COVERAGE[search]:
-        lists, distances = probe(run, layout, k, done, probes, sample.positions)
-        measured = sample.recalls(distances)[1::2]
-        if measured.mean() >= recall:
-            return lists, {
-                "search": "approximate",
-                "recall": float(measured.mean()),
-                "recall_rows": len(measured),
-                "probed_cells": probes,
-            }
-        done, probes = probes, max(sample.probes_for(recall, slice(None)), math.ceil(probes * 1.3))
-    layout.drop(f"probed{done}")
+    exact_cost = layout.rows / 2 * (1 if insisted else sample.unpruned)
+    effort, lists = sample.effort_for(recall), None
+    while effort.probes * (layout.rows / layout.cells + _PROBE_OVERHEAD) < exact_cost:
+        lists, distances = probe(run, layout, k, *effort, lists, sample.positions)
+        if (measured := sample.recall(distances)) >= recall:
+            checked = {"recall": measured, "recall_rows": len(distances) // 2}
+            return lists, {"search": "approximate", **checked, "probed_cells": effort.probes}
+        effort = Effort(math.ceil(effort.probes * 1.5), 2 * effort.shortlist)
+    layout.drop(f"{lists}")
     reason = (
-        f"A recall of {recall:g} needs each row compared with {coverage:.0%} of all rows, "
-        "as happens with few rows or no clusters, so exact search was used instead."
+        f"A recall of {recall:g} needs each row to probe {effort.probes:,} of "
+        f"{layout.cells:,} cells, as happens with few rows or no clusters. That would cost more, "
+        "so exact search was used instead."
     )
     return search_exactly(run, layout, k), exact | {"fallback": reason}

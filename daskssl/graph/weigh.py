@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from daskssl.graph.layout import Layout
 from daskssl.graph.metrics import Metric
 from daskssl.graph.options import Binary, Gaussian
-from daskssl.graph.order import Layout
 from daskssl.graph.symmetrize import Edges
 from daskssl.kernels.jit import Array
 from daskssl.kernels.neighbors import positions_of
@@ -18,12 +18,14 @@ def weigh(
     run: Run, layout: Layout, lists: str, metric: Metric, weights: Gaussian | Binary, edges: Edges
 ) -> tuple[Array, float | None]:
     """Send the edges on. Returns how many each range gets, and the σ in use if there is one."""
-    blocks, sigma = range(layout.block_count), None
+    blocks, sigma = layout.blocks, None
     if isinstance(weights, Gaussian):
         sigma = weights.sigma
         if sigma is None:
-            total = math.fsum(run.map("sigma", partial(_sum_radii, layout, lists, metric), blocks))
-            sigma = total / int(layout.cells[-1]) / 3 or 1.0  # If 0, every edge has length 0.
+            total = math.fsum(
+                run.map("weigh", partial(_sum_radii, layout, lists, metric), blocks, part=(0, 0))
+            )
+            sigma = total / layout.rows / 3 or 1.0  # If 0, every edge has length 0.
     sent = run.map("weigh", partial(_weigh, layout, lists, metric, sigma, edges), blocks)
     layout.drop(lists)
     return np.sum(sent, axis=0), sigma
@@ -42,5 +44,9 @@ def _weigh(
     else:
         with np.errstate(over="ignore"):
             weights = np.exp(-0.5 * np.square(metric.distance(squared) / sigma))
-    rows = np.repeat(np.arange(*layout.starts[block : block + 2], dtype=np.int32), keys.shape[1])
-    return edges.send(block, rows, positions_of(keys).ravel(), weights.ravel())
+    (places,), (start, stop) = (
+        layout.scratch.get("places", 1),
+        layout.block_starts[block : block + 2],
+    )
+    rows, columns = np.repeat(places[start:stop], keys.shape[1]), places.take(positions_of(keys))
+    return edges.send(block, rows, columns.ravel(), weights.ravel())

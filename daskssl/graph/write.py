@@ -41,9 +41,9 @@ def write_graph(
         (graph.weights, [Piece(span.key, span.entries, 2) for span in spans]),
     ]
     shares = [share for array, pieces in contents for share in _share_out(array, pieces)]
-    run.map("write", partial(_write, scratch), shares)
+    run.map("write", partial(_write, scratch), shares, part=(0, 0.5))
     scratch.drop(span.key for span in spans)
-    (components,) = run.map("components", _find_components, [graph])
+    (components,) = run.map("write", _find_components, [graph], part=(0.5, 1))
     return graph, {
         "nodes": graph.nodes,
         "edges": graph.entries // 2,

@@ -6,19 +6,8 @@ from daskssl.kernels.jit import Array, kernel
 from daskssl.kernels.lanes import count_bits, lowest_bit
 
 
-def empty_sets(count: int, size: int) -> Array:
-    return np.zeros((count, size // 64 + 1), np.int64)
-
-
-@kernel
-def mark(sets: Array, chosen: Array, which: Array, first: int, present: bool) -> None:
-    """Add row ``first + i`` to set ``which[c]``, or remove it, wherever ``chosen[i, c]``."""
-    for i in range(len(chosen)):
-        word, bit = (first + i) >> 6, 1 << ((first + i) & 63)
-        for c in range(len(which)):
-            if chosen[i, c]:
-                old = sets[which[c], word]
-                sets[which[c], word] = old | bit if present else old & ~bit
+def empty_set(size: int) -> Array:
+    return np.zeros(size // 64 + 1, np.int64)
 
 
 @kernel

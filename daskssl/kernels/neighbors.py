@@ -12,6 +12,7 @@ import numpy as np
 
 from daskssl.kernels.jit import Array, inner, inner_sum, kernel
 from daskssl.kernels.lanes import WIDTH, at_most, load, lowest_bit
+from daskssl.kernels.selection import bracket, take_ranks
 
 NOBODY = np.iinfo(np.int64).max
 _STRIP, _SPAN = 192, 512  # A product of this shape stays in the second-level cache.
@@ -28,6 +29,10 @@ class Points(NamedTuple):
     """Keys, nearest first; `NOBODY` at an infinite distance where a list has room."""
 
 
+def without_lists(points: Points) -> Points:
+    return with_empty_lists(points.x, points.keys, 0)
+
+
 def make_keys(rows: Array, positions: Array) -> Array:
     return np.asarray(rows.astype(np.int64) << 32 | positions)
 
@@ -41,7 +46,7 @@ def with_empty_lists(x: Array, keys: Array, k: int) -> Points:
 
 
 @inner_sum
-def _distance(x: Array, i: int, y: Array, j: int) -> float:
+def squared_distance(x: Array, i: int, y: Array, j: int) -> float:
     total = 0.0
     for f in range(x.shape[1]):
         difference = np.float64(x[i, f]) - np.float64(y[j, f])
@@ -51,18 +56,16 @@ def _distance(x: Array, i: int, y: Array, j: int) -> float:
 
 @inner
 def _offer(distances: Array, neighbors: Array, i: int, distance: float, key: int) -> None:
-    slot = last = distances.shape[1] - 1
-    if distance > distances[i, last] or (
-        distance == distances[i, last] and key >= neighbors[i, last]
-    ):
-        return
-    while slot > 0 and (
-        distance < distances[i, slot - 1]
-        or (distance == distances[i, slot - 1] and key < neighbors[i, slot - 1])
-    ):
-        distances[i, slot], neighbors[i, slot] = distances[i, slot - 1], neighbors[i, slot - 1]
-        slot -= 1
-    distances[i, slot], neighbors[i, slot] = distance, key
+    """Insert a neighbor, unless the list has k better ones or has it already."""
+    k, slot = distances.shape[1], 0
+    for s in range(k):
+        slot += distances[i, s] < distance
+    while slot < k and distances[i, slot] == distance and neighbors[i, slot] < key:
+        slot += 1
+    if slot < k and neighbors[i, slot] != key:
+        for s in range(k - 1, slot, -1):
+            distances[i, s], neighbors[i, s] = distances[i, s - 1], neighbors[i, s - 1]
+        distances[i, slot], neighbors[i, slot] = distance, key
 
 
 @kernel
@@ -73,7 +76,7 @@ def offer_all(distances: Array, neighbors: Array, rows: Array, found: Array, key
 
 
 @inner_sum
-def _pack(x: Array, picks: Array, center: Array, scale: float, factor: float, out: Array) -> None:
+def pack(x: Array, picks: Array, center: Array, scale: float, factor: float, out: Array) -> None:
     """Write [-2x, |x|², 1] or [x, 1, |x|²], by `factor`. Their product is the squared distance.
 
     The squared norms are lowered by a bound on all the rounding in that product.
@@ -99,12 +102,20 @@ def _limit(distances: Array, neighbors: Array, i: int, first_key: int, scale: fl
 
 
 @inner
+def _lowest(keys: Array, picks: Array) -> int:
+    lowest = NOBODY
+    for i in picks:
+        lowest = min(lowest, keys[i])
+    return lowest
+
+
+@inner
 def _sift(
     bounds: Array, a: Points, picks_a: Array, b: Points, picks_b: Array, limits: Array, scale: float
 ) -> None:
     """Measure and offer every pair whose bound passes the limit of either end."""
-    both = b.distances.shape[1] > 0
-    first_a, first_b = a.keys[picks_a[0]], b.keys[picks_b[0]]
+    k, both = a.distances.shape[1], b.distances.shape[1] > 0
+    first_a, first_b = _lowest(a.keys, picks_a), _lowest(b.keys, picks_b)
     for column in range(len(picks_b)):
         limits[0, column] = (
             _limit(b.distances, b.neighbors, picks_b[column], first_a, scale) if both else -np.inf
@@ -112,24 +123,31 @@ def _sift(
     for row in range(len(picks_a)):
         i = picks_a[row]
         limit = _limit(a.distances, a.neighbors, i, first_b, scale)
-        for start in range(0, len(picks_b), WIDTH):
-            values = load(bounds, row, start)
-            hits = at_most(values, limit) | at_most(values, load(limits, 0, start))
-            while hits:
-                column = start + lowest_bit(hits)
-                hits &= hits - 1
-                if column >= len(picks_b):
-                    break
-                j, bound = picks_b[column], bounds[row, column]
-                if (bound > limit and bound > limits[0, column]) or a.keys[i] == b.keys[j]:
-                    continue
-                distance = _distance(a.x, i, b.x, j)
-                if bound <= limit:
-                    _offer(a.distances, a.neighbors, i, distance, b.keys[j])
-                    limit = _limit(a.distances, a.neighbors, i, b.keys[j], scale)
-                if bound <= limits[0, column]:
-                    _offer(b.distances, b.neighbors, j, distance, a.keys[i])
-                    limits[0, column] = _limit(b.distances, b.neighbors, j, a.keys[i], scale)
+        # A list with room would take every point at first. Let the likely ones go ahead instead.
+        hurried = limit == np.inf and not both and 4 <= k < len(picks_b)
+        floor, ceiling = np.float32(-np.inf), bracket(bounds, row, k + 1)[1] if hurried else limit
+        for _ in range(1 + hurried):
+            for start in range(0, len(picks_b), WIDTH):
+                values = load(bounds, row, start)
+                hits = at_most(values, min(limit, ceiling)) | at_most(
+                    values, load(limits, 0, start)
+                )
+                while hits:
+                    column = start + lowest_bit(hits)
+                    hits &= hits - 1
+                    if column >= len(picks_b):
+                        break
+                    j, bound = picks_b[column], bounds[row, column]
+                    for_a, for_b = floor < bound <= limit, bound <= limits[0, column]
+                    if (for_a or for_b) and a.keys[i] != b.keys[j]:
+                        distance = squared_distance(a.x, i, b.x, j)
+                        if for_a:
+                            _offer(a.distances, a.neighbors, i, distance, b.keys[j])
+                            limit = _limit(a.distances, a.neighbors, i, first_b, scale)
+                        if for_b:
+                            _offer(b.distances, b.neighbors, j, distance, a.keys[i])
+                            limits[0, column] = _limit(b.distances, b.neighbors, j, first_a, scale)
+            floor, ceiling = ceiling, limit
 
 
 @kernel
@@ -138,18 +156,18 @@ def compare(
 ) -> None:
     """Offer every picked point of `b` to the picked lists of `a`, and back if `b` has lists.
 
-    A side that is offered must be picked in ascending order of keys. Any `center` gives the same
-    result, and one near the points gives it sooner. `scale` brings all differences near or below 1.
+    Any `center` gives the same result, and one near the points gives it sooner. `scale` brings all
+    differences near or below 1.
     """
     width = a.x.shape[1] + 2
     left = np.empty((min(_STRIP, len(picks_a)), width), np.float32)
     right = np.empty((len(picks_b), width), np.float32)
     products = np.empty(len(left) * min(_SPAN, len(right)), np.float32)
     limits = np.zeros((1, _SPAN), np.float32)
-    _pack(b.x, picks_b, center, scale, 1.0, right)
+    pack(b.x, picks_b, center, scale, 1.0, right)
     for top in range(0, len(picks_a), _STRIP):
         strip = picks_a[top : top + _STRIP]
-        _pack(a.x, strip, center, scale, -2.0, left)
+        pack(a.x, strip, center, scale, -2.0, left)
         for side in range(0, len(picks_b), _SPAN):
             span = picks_b[side : side + _SPAN]
             bounds = products[: len(strip) * len(span)].reshape(len(strip), len(span))
@@ -157,75 +175,22 @@ def compare(
             _sift(bounds, a, strip, b, span, limits, scale)
 
 
-@inner_sum
-def _project(points: Points, start: int, origin: Array, axis: Array, out: Array) -> None:
-    """Write each point's place along `axis`, and the distance within which it seeks neighbors."""
-    for a in range(out.shape[1]):
-        total = 0.0
-        for f in range(len(axis)):
-            total += (np.float64(points.x[start + a, f]) - origin[f]) * axis[f]
-        out[0, a] = total
-        out[1, a] = np.sqrt(points.distances[start + a, points.distances.shape[1] - 1])
-
-
 @kernel
-def _facing(own: Array, other: Array, sign: float, slack: float, start: int) -> Array:
-    """Return the points that reach the other tile along the axis, or that it reaches."""
-    front = reach = np.inf
-    for b in range(other.shape[1]):
-        front = min(front, sign * other[0, b])
-        reach = min(reach, sign * other[0, b] - other[1, b])
-    picks, count = np.empty(own.shape[1], np.int64), 0
-    for a in range(own.shape[1]):
-        place = sign * own[0, a] + slack
-        picks[count] = start + a
-        count += (place + own[1, a] >= front) | (place >= reach)
-    return picks[:count]
-
-
-class Tiles(NamedTuple):
-    """Consecutive runs of points, each inside a ball."""
-
-    offsets: Array
-    centers: Array
-    radii: Array
-
-
-@kernel
-def enclose(x: Array, offsets: Array) -> Tiles:
-    centers, radii = np.zeros((len(offsets) - 1, x.shape[1])), np.zeros(len(offsets) - 1)
-    for t in range(len(radii)):
-        for i in range(offsets[t], offsets[t + 1]):
-            for f in range(x.shape[1]):
-                centers[t, f] += x[i, f] * (1 / (offsets[t + 1] - offsets[t]))
-        for i in range(offsets[t], offsets[t + 1]):
-            radii[t] = max(radii[t], np.sqrt(_distance(x, i, centers, t)))
-    return Tiles(offsets, centers, radii)
-
-
-@kernel
-def compare_tiles(
-    a: Points, tiles_a: Tiles, b: Points, tiles_b: Tiles, pairs: Array, scale: float
+def rank_nearest(
+    x: Array, y: Array, picks: Array, center: Array, scale: float, first: int, out: Array
 ) -> None:
-    """Compare pairs of tiles in both directions, leaving out the points that cannot matter.
+    """For each row of `x`, write which of ``y[picks]`` rank from `first` on in nearness.
 
-    Two points are at least as far apart as their shadows on the line through the tiles' centers.
-    On clustered data that rules out most of both tiles before any product, and it loses nothing.
+    Unlike `compare`, this trusts float32. It fills each row of `out` in no order, as far as it can.
     """
-    axis = np.empty(a.x.shape[1])
-    for pair in range(len(pairs)):
-        s, t = pairs[pair, 0], pairs[pair, 1]
-        origin = tiles_a.centers[s]
-        length = np.sqrt(_distance(tiles_a.centers, s, tiles_b.centers, t))
-        for f in range(len(axis)):
-            axis[f] = (tiles_b.centers[t, f] - origin[f]) / length if length > 1e-140 else 0.0
-        start_a, start_b = tiles_a.offsets[s], tiles_b.offsets[t]
-        along_a = np.empty((2, tiles_a.offsets[s + 1] - start_a))
-        along_b = np.empty((2, tiles_b.offsets[t + 1] - start_b))
-        _project(a, start_a, origin, axis, along_a)
-        _project(b, start_b, origin, axis, along_b)
-        slack = 1e-9 * (length + tiles_a.radii[s] + tiles_b.radii[t])
-        picks_a = _facing(along_a, along_b, 1.0, slack, start_a)
-        picks_b = _facing(along_b, along_a, -1.0, slack, start_b)
-        if len(picks_a) and len(picks_b):
-            compare(a, picks_a, b, picks_b, origin, scale)
+    width, rows = x.shape[1] + 2, np.arange(len(x))
+    strip = min(len(x), max(48, _STRIP * _SPAN // len(picks)))
+    left, right = np.empty((strip, width), np.float32), np.empty((len(picks), width), np.float32)
+    distances = np.empty((strip, len(picks)), np.float32)
+    pack(y, picks, center, scale, 1.0, right)
+    for top in range(0, len(x), strip):
+        count = min(strip, len(x) - top)
+        pack(x, rows[top : top + count], center, scale, -2.0, left)
+        np.dot(left[:count], right.T, distances[:count])
+        for row in range(count):
+            take_ranks(distances, row, picks, first, out[top + row])

@@ -145,9 +145,14 @@ def plan_job(
     priors = choose_priors(
         balance, found.classes, np.bincount(found.numbers), several_labels=found.several_labels
     )
-    hub, seed_count = graph._manifest["report"]["most_neighbors"], len(found.rows)
     sizes = SolveSizes(
-        stored.nodes, stored.entries, hub, classes + 1, seed_count, stopping.itemsize
+        n=stored.nodes,
+        entries=stored.entries,
+        hub=graph._manifest["report"]["most_neighbors"],
+        cells=graph._manifest["cells"],
+        columns=classes + 1,
+        seeds=len(found.rows),
+        itemsize=stopping.itemsize,
     )
     method = method or (GRF() if classes > 1 else LGC())
     plan = plan_solve(resources, sizes)

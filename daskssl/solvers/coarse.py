@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 
 from daskssl.kernels import sweeps
-from daskssl.kernels.clumps import Clumps, find_clumps
+from daskssl.kernels.clumps import Clumps, find_clumps, no_clumps
 from daskssl.kernels.jit import Array
 from daskssl.runtime.run import Run
 from daskssl.solvers.problem import Problem
@@ -28,9 +28,8 @@ def own_cells(problem: Problem, cells: Array, block: int) -> slice:
 
 def clumps_of(problem: Problem, block: int) -> Clumps:
     if problem.cells:
-        return Clumps(*problem.blocks.lasting.get(f"clumps-{block}", 3))
-    size = problem.blocks.size(block)
-    return Clumps(np.zeros(size, np.int32), np.zeros(size, problem.dtype), np.zeros(1))
+        return Clumps(*problem.blocks.lasting.get(f"clumps-{block}", 4))
+    return no_clumps(problem.blocks.size(block), problem.dtype)
 
 
 def prepare_levels(run: Run, problem: Problem) -> Array:

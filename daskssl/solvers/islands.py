@@ -19,14 +19,19 @@ from daskssl.solvers.problem import Problem
 from daskssl.solvers.review import Review, without
 
 
-def finish_islands(problem: Problem, sweeper: Sweeper, scores: str, review: Review) -> bool:
-    """Scatter ``islands`` (positions and their x) to the blocks, unless they exceed the plan."""
+def finish_islands(
+    problem: Problem, sweeper: Sweeper, scores: str, review: Review, *, all_or_none: bool
+) -> str | None:
+    """Return the key under which positions and their x are scattered to the blocks.
+
+    Returns None if the nodes exceed the plan, or with `all_or_none` if any island is too large.
+    """
     need = 96 * review.unsettled_entries + review.unsettled * (40 * problem.classes + 96)
     if not review.unsettled or need > sweeper.run.plan.task - TASK_OVERHEAD:
-        return False
+        return None
     name, _ = sweeper.sweep("islands", partial(_extract, problem, scores, review.name))
-    sweeper.run.map("islands", partial(_solve, problem), [name])
-    return True
+    sweeper.discard(name)
+    return sweeper.run.map("islands", partial(_solve, problem, all_or_none), [name])[0]
 
 
 def _extract(problem: Problem, scores: str, review: str, new: str, block: int) -> None:
@@ -50,7 +55,7 @@ def _extract(problem: Problem, scores: str, review: str, new: str, block: int) -
     blocks.write(new, block, [positions[rows], exits, b, *edges])
 
 
-def _solve(problem: Problem, name: str) -> None:
+def _solve(problem: Problem, all_or_none: bool, name: str) -> str | None:
     blocks = problem.blocks
     parts = zip(*(blocks.read(name, block, 6) for block in range(len(blocks))), strict=True)
     positions, exits, x, rows, columns, values = (np.concatenate(part) for part in parts)
@@ -58,6 +63,8 @@ def _solve(problem: Problem, name: str) -> None:
     t = scipy.sparse.csr_array((values, ends), (len(positions),) * 2)
     _, island = connected_components(t, directed=False)
     order, sizes = np.argsort(island, kind="stable"), np.bincount(island)
+    if all_or_none and sizes.max() > LARGEST_ISLAND:
+        return None
     t, x, small = t[order][:, order], x[order], sizes <= LARGEST_ISLAND
     spans = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum()])[small]
     indptr, indices = t.indptr.astype(np.int64), t.indices.astype(np.int64)
@@ -65,4 +72,5 @@ def _solve(problem: Problem, name: str) -> None:
     solved = np.repeat(small, sizes) & np.isfinite(x).all(axis=1) & (x.max(axis=1) > 1e-290)
     found: Array = positions[order][solved]
     targets = blocks.cuts.searchsorted(found, side="right") - 1
-    blocks.vectors.scatter("islands", targets, len(blocks), found, x[solved])
+    blocks.vectors.scatter(f"{name}-solved", targets, len(blocks), found, x[solved])
+    return f"{name}-solved"

@@ -106,7 +106,7 @@ def _read_block(job: _Job, block: int) -> tuple[Array, Array, Array, Array]:
     """Return a block's rows of W, and the set of columns outside it."""
     start, stop = job.blocks.cuts[block : block + 2]
     indptr, columns, weights = job.graph.rows(start, stop)
-    (outside,) = bits.empty_sets(1, job.graph.nodes)
+    outside = bits.empty_set(job.graph.nodes)
     boundary.mark_outside(columns, start, stop, outside)
     return indptr, columns, weights, outside
 

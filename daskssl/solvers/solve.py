@@ -17,6 +17,10 @@ from daskssl.solvers.options import Stopping
 from daskssl.solvers.problem import Problem
 from daskssl.solvers.review import Balance, Review, review
 
+_FEW = 0.02
+_PATIENCE = 3
+"""Stretches that settle only a few nodes, before the rest are given up."""
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -27,7 +31,7 @@ class Solution:
     """The largest relative residual of a class."""
     scores: str
     review: str
-    has_islands: bool
+    islands: str | None
 
     @property
     def converged(self) -> bool:
@@ -42,8 +46,8 @@ class Solution:
             noise = np.where(np.isinf(noise), np.inf, 0)
         else:
             noise = np.where(unsettled & self.converged, np.inf, noise)
-        if self.has_islands:
-            ((positions, exact),) = blocks.vectors.gather(["islands"], block, 2)
+        if self.islands:
+            ((positions, exact),) = blocks.vectors.gather([self.islands], block, 2)
             x[positions - blocks.cuts[block]], noise[positions - blocks.cuts[block]] = exact, 0
         np.maximum(x, 0, out=x)
         x /= problem.gains
@@ -100,25 +104,29 @@ class _Course:
 
 
 def solve(run: Run, problem: Problem, stopping: Stopping, balance: Balance) -> Solution:
+    """Reach the tolerance, then go on in stretches for as long as that settles more nodes."""
     course = _Course(run, problem, stopping, balance)
     solver, tol, limit = course.solver, stopping.tol, stopping.max_iter
     course.iterate(tol, limit if stopping.fixed else 0, limit)
-    fewest, stalls = math.inf, 0
+    fewest, stalls, islands = math.inf, 0, None
     while True:
         found, residual = course.review()
-        done = course.iterations
-        if residual <= tol:
-            gain = fewest - found.unsettled
-            stalls = 0 if gain > 0.02 * min(found.settled, found.unsettled) else stalls + 1
-            fewest = min(fewest, found.unsettled)
-            if found.unsettled <= LARGEST_ISLAND or stalls == 3:
-                break
-        if done >= limit or math.isnan(residual):
+        done, believed = course.iterations, course.relative(solver.norms)
+        last = done >= limit or math.isnan(residual)
+        if residual <= tol and not stopping.fixed:
+            gain, fewest = fewest - found.unsettled, min(fewest, found.unsettled)
+            stalls = 0 if gain > _FEW * min(found.settled, found.unsettled) else stalls + 1
+            last = last or stalls == _PATIENCE or not found.unsettled
+            if last or found.unsettled <= max(LARGEST_ISLAND, _FEW * found.settled):
+                scores = solver.scores()
+                islands = finish_islands(
+                    problem, course.sweeper, scores, found, all_or_none=not last
+                )
+        if last or islands:
             break
         course.sweeper.discard(found.name)
-        believed = course.relative(solver.norms)
-        if believed <= tol < residual or stalls == 2:
-            solver.start(solver.scores(), found.norms)
+        if believed <= tol < residual or stalls == _PATIENCE - 1:
+            solver.start(solver.scores(), found.norms)  # Rounding has led the recurrence astray.
         if residual > tol:
             course.iterate(tol, done + 1, limit)
         else:
@@ -126,8 +134,6 @@ def solve(run: Run, problem: Problem, stopping: Stopping, balance: Balance) -> S
 
     scores = solver.scores()
     solver.close()
-    finishing = residual <= tol and not stopping.fixed
-    islands = finishing and finish_islands(problem, course.sweeper, scores, found)
     course.sweeper.clear()
     return Solution(problem, stopping, done, residual, scores, found.name, islands)
 

@@ -35,7 +35,9 @@ def test_tsv_keeps_values_unchanged(result, tmp_path):
     assert header == ["id", "label", "score", "status"]
     assert [row[1] or None for row in rows] == labels_of(result)
     assert rows[-1] == ["20", "", "", "unreached"]
-    np.testing.assert_array_equal([float(r[2]) for r in rows[:-1]], result.to_pandas()["score"][:-1])
+    np.testing.assert_array_equal(
+        [float(r[2]) for r in rows[:-1]], result.to_pandas()["score"][:-1]
+    )
 
 
 def test_csv_keeps_formulas_as_text(result, tmp_path):

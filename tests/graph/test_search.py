@@ -5,7 +5,7 @@ import pytest
 from sklearn.neighbors import NearestNeighbors
 
 import daskssl
-from daskssl.graph import recall, search
+from daskssl.graph import approximate, recall, search
 from tests import reference
 from tests.samples import blobs
 
@@ -23,7 +23,9 @@ def true_recall(graph, x, k=K):
 
 def skewed(random):
     sizes = [12_000, 5000, 2000, 600, 300, 60, 30, 7, 3]
-    return np.concatenate([random.normal(9 * i, 10.0 ** (i % 4 - 3), (n, 5)) for i, n in enumerate(sizes)])
+    return np.concatenate(
+        [random.normal(9 * i, 10.0 ** (i % 4 - 3), (n, 5)) for i, n in enumerate(sizes)]
+    )
 
 
 def duplicated(random):
@@ -62,7 +64,7 @@ def test_a_lower_target_searches_less(build):
 
 
 def test_a_search_that_falls_short_goes_on(build, monkeypatch):
-    monkeypatch.setattr(recall.Sample, "probes_for", lambda *_: 1)
+    monkeypatch.setattr(recall.Sample, "effort_for", lambda *_: recall.Effort(1, 8))
     x = blobs(np.random.default_rng(0), 15_000, 5)[0]
     graph = build(x, K, "max", weights=daskssl.Binary(), search="approximate")
     assert graph.report["probed_cells"] > 2
@@ -70,11 +72,22 @@ def test_a_search_that_falls_short_goes_on(build, monkeypatch):
     assert graph.to_scipy().max() == 1  # No neighbor was listed twice.
 
 
-def test_rows_whose_cells_are_too_small_still_get_k_neighbors(build):
-    x = blobs(np.random.default_rng(0), 8000, 2)[0]
-    graph = build(x, 200, "max", weights=daskssl.Binary(), search="approximate", recall=0.3)
+def test_rows_whose_cells_are_too_small_still_get_k_neighbors(build, limit):
+    limit(60)
+    x = blobs(np.random.default_rng(0), 1500, 2)[0]
+    graph = build(x, 70, "max", weights=daskssl.Binary(), search="approximate", recall=0.05)
     assert graph.report["probed_cells"] == 1
-    assert np.diff(graph.to_scipy().indptr).min() >= 200
+    assert np.diff(graph.to_scipy().indptr).min() >= 70
+
+
+def test_probes_in_several_rounds_and_strips_find_the_same_neighbors(build, limit, monkeypatch):
+    limit(2500)
+    x = blobs(np.random.default_rng(0), 10_000, 8)[0]
+    at_once = build(x, K, search="approximate")
+    assert at_once.report["probed_cells"] > 4
+    monkeypatch.setattr(approximate, "PROBES_A_ROUND", 3)
+    monkeypatch.setattr(approximate, "PROBES_HELD", 2)
+    assert (build(x, K, search="approximate").to_scipy() != at_once.to_scipy()).nnz == 0
 
 
 def test_data_without_clusters_falls_back_and_says_so(build):
@@ -93,6 +106,6 @@ def test_approximate_search_runs_on_every_scheduler(scheduler, build):
 
 
 def test_auto_is_exact_until_that_gets_expensive():
-    assert search.prefers_exact(20_000, 64, 12)
-    assert not search.prefers_exact(1_000_000, 64, 12)
-    assert search.prefers_exact(100_000, 64, 2000)
+    assert search.choose_search("auto", 20_000, 64, 12) == "exact"
+    assert search.choose_search("auto", 1_000_000, 64, 12) == "approximate"
+    assert search.choose_search("auto", 100_000, 64, 2000) == "exact"

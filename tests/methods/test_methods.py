@@ -51,7 +51,9 @@ def test_scores_equal_the_dense_reference(seed, solver, load, limit):
     check_random_case(seed, solver, load, limit)
 
 
-@pytest.mark.parametrize(("seed", "solver"), [(100, "cg"), (101, "cg"), (102, "jacobi"), (103, "cg")])
+@pytest.mark.parametrize(
+    ("seed", "solver"), [(100, "cg"), (101, "cg"), (102, "jacobi"), (103, "cg")]
+)
 def test_scores_equal_the_reference_on_every_scheduler(seed, solver, scheduler, load, limit):
     check_random_case(seed, solver, load, limit)
 
@@ -62,7 +64,9 @@ def test_features_to_scores_equal_the_reference(method, rows, build, limit):
     limit(rows)
     random = np.random.default_rng(0)
     x, seeds = blobs(random, 1500, 10, apart=1)[0], random_seeds(random, 60, 4)
-    expected = reference.scores(reference.knn_graph(x, 9), reference.seed_matrix(1500, seeds), method)
+    expected = reference.scores(
+        reference.knn_graph(x, 9), reference.seed_matrix(1500, seeds), method
+    )
     found = daskssl.propagate(build(x, 9), seeds, method).scores.compute()
     np.testing.assert_allclose(found, expected, atol=5e-4 * expected.max())
 
@@ -83,7 +87,11 @@ def test_iterations_makes_exactly_that_many_sweeps(method, count, load, limit):
 
 def test_mad_minimizes_the_papers_objective(load):
     random = np.random.default_rng(0)
-    w, seeds, method = random_graph(random, 40), random_seeds(random, 40, 3), daskssl.MAD(1, 0.5, 0.1)
+    w, seeds, method = (
+        random_graph(random, 40),
+        random_seeds(random, 40, 3),
+        daskssl.MAD(1, 0.5, 0.1),
+    )
     y = reference.seed_matrix(40, seeds)
     p_inj, p_cont = reference.walk(w, y, method)
 

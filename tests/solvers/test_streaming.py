@@ -80,6 +80,11 @@ def test_every_mix_of_cached_and_streamed_gives_the_same_scores(graph, limit):
         plan = result.report["plan"]
         all_edges = plan["edge_blocks_in_memory"] == plan["blocks"]
         found[all_edges, plan["scores_in_memory"], cache] = result.scores.compute()
-    assert {key[:2] for key in found} == {(True, True), (True, False), (False, True), (False, False)}
+    assert {key[:2] for key in found} == {
+        (True, True),
+        (True, False),
+        (False, True),
+        (False, False),
+    }
     for scores in found.values():
         np.testing.assert_array_equal(scores, found[True, True, True])

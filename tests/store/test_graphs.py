@@ -30,7 +30,9 @@ def test_the_frozen_store_of_version_1_opens_whole(tmp_path):
     graph, points = daskssl.open_graph(store), [[0], [100], [1], [101], [3], [103], [7]]
     np.testing.assert_allclose(graph.to_scipy().toarray(), reference.knn_graph(points, 2), 1e-6)
     assert (graph.report["format_version"], graph.report["components"]) == (1, 2)
-    assert labels_of(daskssl.propagate(graph, {0: "low", 1: "high"})) == ["low", "high"] * 3 + ["low"]
+    assert labels_of(daskssl.propagate(graph, {0: "low", 1: "high"})) == ["low", "high"] * 3 + [
+        "low"
+    ]
 
 
 def test_manifests_follow_the_schema(build, load):

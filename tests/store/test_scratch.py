@@ -26,7 +26,9 @@ def test_a_flipped_bit_anywhere_is_an_error(tmp_path):
     scratch.put("key", [np.arange(1, 4), np.eye(2, dtype="f4")])
     whole = (tmp_path / "key").read_bytes()
     for place in range(len(whole)):
-        (tmp_path / "key").write_bytes(whole[:place] + bytes([whole[place] ^ 2]) + whole[place + 1 :])
+        (tmp_path / "key").write_bytes(
+            whole[:place] + bytes([whole[place] ^ 2]) + whole[place + 1 :]
+        )
         with pytest.raises(daskssl.DataError, match="damaged"):
             scratch.get("key", 2)
 

@@ -1,0 +1,84 @@
+"""Where the ordered rows lie in scratch, and their lists of neighbors.
+
+A *cell* is about a hundred rows that lie close together. A *page* is a run of cells, and the least
+that a task reads. A *block* is a run of pages, and the most that a task holds lists for.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskssl.kernels.jit import Array
+from daskssl.kernels.neighbors import Points, with_empty_lists
+from daskssl.kernels.tiles import Tiles
+from daskssl.store.scratch import Scratch
+
+_PARTS = 5  # Of a page: its keys, its rows, and its cells as `Tiles`.
+
+
+@dataclass(frozen=True)
+class Layout:
+    scratch: Scratch
+    scale: float
+    starts: Array
+    """The pages' offsets, in positions."""
+    first_cells: Array
+    """The pages' offsets, in cells."""
+    first_pages: Array
+    """The blocks' offsets, in pages."""
+
+    @property
+    def rows(self) -> int:
+        return int(self.starts[-1])
+
+    @property
+    def cells(self) -> int:
+        return int(self.first_cells[-1])
+
+    @property
+    def blocks(self) -> range:
+        return range(len(self.first_pages) - 1)
+
+    @property
+    def block_starts(self) -> Array:
+        return np.asarray(self.starts[self.first_pages])
+
+    def pages(self, block: int) -> range:
+        return range(*self.first_pages[block : block + 2])
+
+    def block_of(self, page: int) -> int:
+        return int(self.first_pages.searchsorted(page, side="right")) - 1
+
+    def read_page(self, page: int) -> tuple[Points, Tiles]:
+        """Return a page's points, without lists, and its cells."""
+        block = self.block_of(page)
+        first = _PARTS * (page - self.pages(block).start)
+        keys, x, *tiles = self.scratch.get(f"points-{block}", _PARTS, first)
+        return with_empty_lists(x, keys, 0), Tiles(*tiles)
+
+    def read_block(self, block: int, k: int, lists: str | None = None) -> tuple[Points, Tiles]:
+        """Return a block's points, with a copy of the stored `lists` or else with empty ones."""
+        pages = self.pages(block)
+        parts = self.scratch.get(f"points-{block}", _PARTS * len(pages))
+        shifts = self.starts[pages] - self.starts[pages.start]
+        ends = [own[1:] + shift for own, shift in zip(parts[2::_PARTS], shifts, strict=True)]
+        keys, x, centers, radii = (np.concatenate(parts[i::_PARTS]) for i in (0, 1, 3, 4))
+        del parts
+        tiles = Tiles(np.concatenate([[0], *ends]), centers, radii)
+        if lists is None:
+            return with_empty_lists(x, keys, k), tiles
+        return Points(x, keys, *(part.copy() for part in self.read_lists(lists, block))), tiles
+
+    def centroids(self) -> Array:
+        """Return the centers of all cells, of which there are at most about 16 √n."""
+        return np.concatenate([self.scratch.get(f"centers-{b}", 1)[0] for b in self.blocks])
+
+    def read_lists(self, name: str, block: int) -> list[Array]:
+        """Return squared distances and keys."""
+        return self.scratch.get(f"{name}-{block}", 2)
+
+    def write_lists(self, name: str, block: int, distances: Array, neighbors: Array) -> None:
+        self.scratch.put(f"{name}-{block}", [distances, neighbors])
+
+    def drop(self, *names: str) -> None:
+        self.scratch.drop(f"{name}-{block}" for name in names for block in self.blocks)
