@@ -51,14 +51,8 @@ def test_seeds_with_one_neighbor_still_spread(kind, heuristic, load):
 @pytest.mark.parametrize("route", [scipy.sparse.csr_array, scipy.sparse.coo_matrix, sparse.COO])
 def test_the_heavier_edge_wins(method, route, new_store):
     graph = daskssl.import_graph(route(np.array([[0, 1, 0], [0, 0, 9], [0, 0, 0]])), new_store())
-    result = daskssl.propagate(graph, {0: "A", 2: "B"}, method, balance="none")
-    assert labels_of(result)[1] == "B"
-
-
-@every_method
-def test_the_heavier_edge_wins_by_default(method, load):
-    graph = load(np.array([[0, 1, 0], [1, 0, 9], [0, 9, 0]]))
-    assert labels_of(daskssl.propagate(graph, {0: "A", 2: "B"}, method))[1] == "B"
+    for balance in ("auto", "none"):
+        assert labels_of(daskssl.propagate(graph, {0: "A", 2: "B"}, method, balance=balance))[1] == "B"
 
 
 @every_method

@@ -80,6 +80,12 @@ def _decide(
     status = np.where(best - second > blur, PREDICTED, UNDECIDED).astype(np.uint8)
     status[~members.reached] = UNREACHED
 
+    # Balancing itself can make a tie, as it must for a lone unlabeled node. Raw scores break it.
+    tied = np.flatnonzero((status == UNDECIDED) & (blur < 1e-3 * best))
+    rivals = scores[tied] * (scores[tied] * weights >= (best - blur)[tied, None])
+    label[tied], top, next_, _ = best_two(rivals, np.ones(len(weights)))
+    status[tied[top - next_ > 1e-2 * top]] = PREDICTED
+
     # A seed keeps the strongest of its own labels, unless another is clearly ahead of it.
     given = scores[members.seed_rows, members.seed_classes] * weights[members.seed_classes]
     ranked = np.lexsort((-members.seed_values, -given, members.seed_rows))

@@ -63,8 +63,8 @@ class Scratch:
             for array in arrays:
                 data = _bytes_of(np.ascontiguousarray(array))
                 columns = array.shape[1] if array.ndim == 2 else -1
-                kind, crc = array.dtype.str.encode(), google_crc32c.value(data)
-                table.append(_ENTRY.pack(file.tell(), len(array), columns, kind, crc))
+                form = len(array), columns, array.dtype.str.encode().ljust(4)
+                table.append(_ENTRY.pack(file.tell(), *form, _checksum(data, form)))
                 file.write(data.data)
             file.write(b"".join(reversed(table)))
         unfinished.replace(self.path / key)
@@ -122,14 +122,18 @@ def forget(folder: Path) -> None:
             del _caches[path]
 
 
+def _checksum(data: Array, form: tuple[int, int, bytes]) -> int:
+    return int(google_crc32c.extend(google_crc32c.value(data), b"%d %d %b" % form))
+
+
 def _bytes_of(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
 
 
 def _read(file: Any, offset: int, rows: int, columns: int, kind: bytes, crc: int) -> Array:
-    array = np.empty(rows if columns < 0 else (rows, columns), kind.rstrip(b"\0").decode())
+    array = np.empty(rows if columns < 0 else (rows, columns), kind.rstrip().decode())
     data = _bytes_of(array)
     file.seek(offset)
-    if file.readinto(data.data) != len(data) or google_crc32c.value(data) != crc:
+    if file.readinto(data.data) != len(data) or _checksum(data, (rows, columns, kind)) != crc:
         raise ValueError("it does not match its checksum")
     return array

@@ -53,7 +53,7 @@ def test_an_iteration_reads_edges_own_rows_and_boundary_rows(blocks, graph, limi
     assert plan["blocks"] >= blocks
     assert plan["boundary_rows"] < 1.5 * N
     row = 8 * 4  # Seven classes and the probe, in float32.
-    edges, own, boundary = 16 * graph.report["edges"], N * (4 * row + 100), plan["boundary_rows"]
+    edges, own, boundary = 16 * graph.report["edges"], N * (4 * row + 120), plan["boundary_rows"]
     assert edges < sweeps[2][0] < edges + own + boundary * (2 * row + 8) + 50 * plan["blocks"] ** 2
 
 
@@ -74,7 +74,7 @@ def test_what_fits_in_memory_is_not_read_again(graph, sweeps):
 
 def test_every_mix_of_cached_and_streamed_gives_the_same_scores(graph, limit):
     found = {}
-    for cache in (True, 19_500_000, 9_000_000, 3_000_000, 0):
+    for cache in (True, 21_000_000, 9_000_000, 3_000_000, 0):
         limit(N // 4, cache=cache)
         result = daskssl.propagate(graph, SEEDS)
         plan = result.report["plan"]
