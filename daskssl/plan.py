@@ -29,8 +29,6 @@ LARGEST_BLOCK = 2**20
 """In rows. Larger blocks gain nothing."""
 MOST_NODES = 2**31 - 1
 MOST_COARSE_CELLS = 1024
-LARGEST_ISLAND = 1024
-"""The most nodes that the solver eliminates as one dense system."""
 
 _UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "t": 1000**4}
 _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
@@ -303,8 +301,8 @@ class SolveSizes:
         return (5 + self.itemsize) * self.entries + 96 * self.n + 32 * self.seeds
 
     def vector_bytes(self, boundary: int) -> int:
-        """Two generations of conjugate gradients, and two of the scores under review."""
-        vectors = (10 * self.n + 6 * boundary) * self.columns * self.itemsize
+        """Two generations of conjugate gradients, the scores, and two reviews of them."""
+        vectors = (11 * self.n + 7 * boundary) * self.columns * self.itemsize
         return vectors + (2 * self.padded_bytes + 16) * self.n
 
 
@@ -317,7 +315,7 @@ def plan_solve(resources: Resources, sizes: SolveSizes) -> Plan:
     n, columns = sizes.n, sizes.columns
     cells = min(MOST_COARSE_CELLS, sizes.cells)
     coarse = cells * (cells + 4 * columns) * 8
-    island = 8 * min(n, LARGEST_ISLAND) ** 2
+    island = 16 * min(n, 1024) ** 2
     fixed = n // 4 + 32 * sizes.seeds + coarse + island + sizes.hub * sizes.entry_bytes
     worth_a_thread = math.ceil(100_000 * n / (sizes.entries + n))
 

@@ -52,7 +52,9 @@ def test_seeds_with_one_neighbor_still_spread(kind, heuristic, load):
 def test_the_heavier_edge_wins(method, route, new_store):
     graph = daskssl.import_graph(route(np.array([[0, 1, 0], [0, 0, 9], [0, 0, 0]])), new_store())
     for balance in ("auto", "none"):
-        assert labels_of(daskssl.propagate(graph, {0: "A", 2: "B"}, method, balance=balance))[1] == "B"
+        assert (
+            labels_of(daskssl.propagate(graph, {0: "A", 2: "B"}, method, balance=balance))[1] == "B"
+        )
 
 
 @every_method

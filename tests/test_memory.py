@@ -40,13 +40,13 @@ def peaks(monkeypatch):
 @pytest.mark.parametrize(
     ("width", "k", "classes", "options"),
     [
-        (160, 5, 40, {"search": "approximate", "metric": "cosine"}),
+        (160, 8, 40, {"search": "approximate", "metric": "cosine"}),
         (4, 40, 2, {"search": "exact"}),
     ],
 )
 def test_each_stage_stays_under_its_plan(width, k, classes, options, build, limit, peaks):
     random = np.random.default_rng(0)
-    x = (blobs(random, 80_000, 3, apart=1)[0] @ random.normal(size=(3, width))).astype("f4")
+    x = (blobs(random, 80_000, 6, apart=1)[0] @ random.normal(size=(6, width))).astype("f4")
     seeds = {i: i % classes for i in range(200)}
     limit(40_000, cache=0)
     daskssl.propagate(build(x[:9000], k, **options), seeds)  # Compiles.
@@ -72,7 +72,7 @@ finally:
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_a_process_stays_near_the_least_budget_on_data_larger_than_its_room(tmp_path):
     random = np.random.default_rng(0)
-    x = blobs(random, 200_000, 3, apart=1)[0].astype("f4") @ random.normal(size=(3, 200)).astype(
+    x = blobs(random, 200_000, 5, apart=1)[0].astype("f4") @ random.normal(size=(5, 200)).astype(
         "f4"
     )
     np.save(tmp_path / "x.npy", x)

@@ -12,37 +12,41 @@ from daskssl.kernels.jit import Array, inner, kernel
 
 @inner
 def _eliminate(t: Array, exits: Array, x: Array) -> None:
-    size, classes = x.shape
+    """T_ij is ``t[i, band + j - i]``. Elimination fills nothing outside the band."""
+    (size, classes), band = x.shape, t.shape[1] // 2
     for k in range(size):
-        t[k, k] = exits[k]
-        for j in range(k + 1, size):
-            t[k, k] += t[k, j]
-        for i in range(k + 1, size):
-            if t[i, k] > 0:
-                share = t[i, k] / t[k, k]
-                exits[i] += share * exits[k]
-                for j in range(np.uint64(k + 1), np.uint64(size)):
-                    t[i, j] += share * t[k, j]
+        reach = min(band, size - 1 - k)
+        later = t[k, band + 1 : band + 1 + reach]
+        pivot = exits[k]
+        for j in range(reach):
+            pivot += later[j]
+        t[k, band] = pivot
+        for step in range(1, reach + 1):
+            if t[k + step, band - step] > 0:
+                share, row = t[k + step, band - step] / pivot, t[k + step, band + 1 - step :]
+                exits[k + step] += share * exits[k]
+                for j in range(reach):
+                    row[j] += share * later[j]
                 for c in range(classes):
-                    x[i, c] += share * x[k, c]
+                    x[k + step, c] += share * x[k, c]
     for k in range(size - 1, -1, -1):
-        for j in range(k + 1, size):
-            if t[k, j] > 0:
+        for step in range(1, min(band, size - 1 - k) + 1):
+            if t[k, band + step] > 0:
                 for c in range(classes):
-                    x[k, c] += t[k, j] * x[j, c]
+                    x[k, c] += t[k, band + step] * x[k + step, c]
         for c in range(classes):
-            x[k, c] /= t[k, k]
+            x[k, c] /= t[k, band]
 
 
 @kernel
 def solve_islands(
     indptr: Array, columns: Array, values: Array, exits: Array, x: Array, islands: Array
 ) -> None:
-    """Turn b into x on each ``start, stop`` of `islands`, a diagonal block of the CSR matrix T."""
+    """Turn b into x on each diagonal block of the CSR matrix T given as start, stop and band."""
     for island in range(len(islands)):
-        start, stop = islands[island, 0], islands[island, 1]
-        t = np.zeros((stop - start, stop - start))
+        start, stop, band = islands[island, 0], islands[island, 1], islands[island, 2]
+        t = np.zeros((stop - start, 2 * band + 1))
         for i in range(start, stop):
             for e in range(indptr[i], indptr[i + 1]):
-                t[i - start, columns[e] - start] = values[e]
+                t[i - start, band + columns[e] - i] = values[e]
         _eliminate(t, exits[start:stop], x[start:stop])

@@ -167,7 +167,9 @@ def _run(job: Job, scratch: PathLike | None, *, progress: bool) -> Result:
         with running(job.plan, work, progress=progress) as run:
             columns = [seeds.rows, seeds.numbers, seeds.weights]
             problem, blocks = prepare(run, graph._stored, job.method, columns, job.sizes)
-            solution = solve(run, problem, job.stopping, partial(class_weights, job.priors))
+            solution = solve(
+                run, problem, job.stopping, partial(class_weights, job.priors), job.sizes.entries
+            )
             outcome, counts, wins = decide(run, solution, job.priors, kept.path)
     except BaseException:
         kept.remove()

@@ -28,7 +28,7 @@ class ConjugateGradients:
         self.norms = np.empty(0)
 
     def start(self, scores: str, norms: Array) -> None:
-        self.close()
+        self._sweeper.discard(self._state)
         self._state, found = self._sweeper.sweep("iterate", partial(_start, self._problem, scores))
         self._scores, self.norms = scores, norms
         self._alpha = self._beta = np.zeros(self._problem.columns)
@@ -59,7 +59,7 @@ class ConjugateGradients:
         return self._scores
 
     def close(self) -> None:
-        self._sweeper.discard(self._state)
+        self._sweeper.discard(self._state, self._scores)
 
     def _add_up(self, parts: list[tuple[slice, Array]]) -> Array:
         total = np.zeros((len(self._inverse), 2, self._problem.columns))

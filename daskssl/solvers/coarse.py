@@ -15,7 +15,7 @@ from daskssl.kernels.jit import Array
 from daskssl.runtime.run import Run
 from daskssl.solvers.problem import Problem
 
-_CELL_SHIFT, _CLUMP_SHIFT = 1e-7, 1e-4
+_CELL_SHIFT, _CLUMP_SHIFT = 1e-5, 1e-4
 """Times the mass. They keep a nearly detached cell or clump from amplifying rounding errors."""
 
 

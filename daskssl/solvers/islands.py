@@ -1,44 +1,50 @@
 """Solves directly for the unsettled nodes, given their settled neighbors.
 
-They are few, and form small islands: an outlier, a clump of near copies tied to the rest by tiny
-weights, the far end of a chain. Iterating on them would take long or never end, and eliminating
-each island in float64 is exact.
+They form islands: an outlier, a clump of near copies tied to the rest by tiny weights, the thin rim
+of a cluster, the far end of a chain. Iterating on them would take long or never end. Eliminating
+each island in float64 is exact, and cheap where it is small or narrow.
 """
 
 from functools import partial
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from daskssl.kernels.elimination import solve_islands
 from daskssl.kernels.jit import Array
-from daskssl.plan import LARGEST_ISLAND, TASK_OVERHEAD
 from daskssl.solvers.exchange import Sweeper
 from daskssl.solvers.problem import Problem
 from daskssl.solvers.review import Review, without
 
 
-def finish_islands(
-    problem: Problem, sweeper: Sweeper, scores: str, review: Review, *, all_or_none: bool
-) -> str | None:
-    """Return the key under which positions and their x are scattered to the blocks.
+_WORK = 2e9
+"""Multiplications that an elimination may always take: under a second."""
 
-    Returns None if the nodes exceed the plan, or with `all_or_none` if any island is too large.
+
+def finish_islands(
+    problem: Problem, sweeper: Sweeper, review: Review, swept: int, *, last: bool
+) -> str | None:
+    """Return the key under which positions and their x are scattered to the blocks, if any.
+
+    The work may match that of the `swept` entries so far. Unless this is the `last` chance, one
+    island too large for that or for the memory calls off the attempt, since iterating may shrink it.
     """
     need = 96 * review.unsettled_entries + review.unsettled * (40 * problem.classes + 96)
-    if not review.unsettled or need > sweeper.run.plan.task - TASK_OVERHEAD:
+    if not review.unsettled or need > problem.room:
         return None
-    name, _ = sweeper.sweep("islands", partial(_extract, problem, scores, review.name))
+    name, _ = sweeper.sweep("islands", partial(_extract, problem, review.name))
     sweeper.discard(name)
-    return sweeper.run.map("islands", partial(_solve, problem, all_or_none), [name])[0]
+    work = max(_WORK, 30 * swept) * (10 if last else 1)
+    task = partial(_solve, problem, problem.room - need, work, last)
+    return sweeper.run.map("islands", task, [name])[0]
 
 
-def _extract(problem: Problem, scores: str, review: str, new: str, block: int) -> None:
+def _extract(problem: Problem, review: str, new: str, block: int) -> None:
     """Write the unsettled rows as x = T x + b, with the settled neighbors moved into b."""
     blocks, k = problem.blocks, problem.operator(block)
-    _, unsettled = blocks.read(review, block, 2)
-    (u,) = blocks.extend(review, block, without(blocks.read(scores, block, 1)[0], unsettled))
+    x, _, unsettled = blocks.read(review, block, 3)
+    (u,) = blocks.extend(review, block, without(x, unsettled))
     rows, positions = np.flatnonzero(unsettled), blocks.positions(block)
 
     counts = np.diff(k.indptr)[rows]
@@ -55,21 +61,28 @@ def _extract(problem: Problem, scores: str, review: str, new: str, block: int) -
     blocks.write(new, block, [positions[rows], exits, b, *edges])
 
 
-def _solve(problem: Problem, all_or_none: bool, name: str) -> str | None:
+def _solve(problem: Problem, room: int, work: float, last: bool, name: str) -> str | None:
     blocks = problem.blocks
     parts = zip(*(blocks.read(name, block, 6) for block in range(len(blocks))), strict=True)
     positions, exits, x, rows, columns, values = (np.concatenate(part) for part in parts)
     ends = positions.searchsorted(rows), positions.searchsorted(columns)
     t = scipy.sparse.csr_array((values, ends), (len(positions),) * 2)
     _, island = connected_components(t, directed=False)
-    order, sizes = np.argsort(island, kind="stable"), np.bincount(island)
-    if all_or_none and sizes.max() > LARGEST_ISLAND:
+    order = reverse_cuthill_mckee(t, symmetric_mode=True)
+    order, sizes = order[np.argsort(island[order], kind="stable")], np.bincount(island)
+    t, x, bands = t[order][:, order], x[order], np.zeros(len(sizes), np.int64)
+    rows, columns = t.tocoo().coords
+    np.maximum.at(bands, island[order][rows], np.abs(rows - columns).astype(np.int64))
+
+    costs = sizes * (bands + 1.0) * (bands + problem.classes)
+    cheapest, feasible = np.argsort(costs), 8 * sizes * (2 * bands + 1) <= room
+    feasible[cheapest] &= costs[cheapest].cumsum() <= work
+    if not (last or feasible.all()):
         return None
-    t, x, small = t[order][:, order], x[order], sizes <= LARGEST_ISLAND
-    spans = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum()])[small]
+    spans = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum(), bands])[feasible]
     indptr, indices = t.indptr.astype(np.int64), t.indices.astype(np.int64)
     solve_islands(indptr, indices, t.data, exits[order], x, spans)
-    solved = np.repeat(small, sizes) & np.isfinite(x).all(axis=1) & (x.max(axis=1) > 1e-290)
+    solved = np.repeat(feasible, sizes) & np.isfinite(x).all(axis=1) & (x.max(axis=1) > 1e-280)
     found: Array = positions[order][solved]
     targets = blocks.cuts.searchsorted(found, side="right") - 1
     blocks.vectors.scatter(f"{name}-solved", targets, len(blocks), found, x[solved])

@@ -30,7 +30,7 @@ class Jacobi:
         return self._scores
 
     def close(self) -> None:
-        """Jacobi keeps nothing but the scores, which stay."""
+        self._sweeper.discard(self._scores)
 
 
 def _sweep(problem: Problem, old: str, new: str, block: int) -> Array:

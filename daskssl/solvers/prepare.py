@@ -11,7 +11,7 @@ from daskssl.kernels import bits, boundary, rows, sweeps
 from daskssl.kernels.jit import Array
 from daskssl.kernels.lanes import WIDTH
 from daskssl.methods.base import Method, Nodes
-from daskssl.plan import MOST_COARSE_CELLS, SolveSizes
+from daskssl.plan import MOST_COARSE_CELLS, TASK_OVERHEAD, SolveSizes
 from daskssl.runtime.run import Run
 from daskssl.solvers.exchange import Blocks
 from daskssl.solvers.problem import Members, Problem, probe_solution
@@ -70,7 +70,8 @@ def prepare(
     np.maximum.at(largest, classes, values)
     # The correction spreads rounding errors over whole cells, which would drown scores that fade.
     cells = len(job.cells) - 1 if max(most) < _SLOW else 0
-    problem = Problem(blocks, dtype, _GAIN / largest, probed=min(least) < _SLOW, cells=cells)
+    idle = plan.threads * plan.task - TASK_OVERHEAD + max(0, plan.cache - room - sizes.edge_bytes)
+    problem = Problem(blocks, dtype, _GAIN / largest, min(least) < _SLOW, cells, idle)
     return problem, {
         "blocks": len(blocks),
         "boundary_rows": outside,

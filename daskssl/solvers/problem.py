@@ -44,6 +44,8 @@ class Problem:
     probed: bool
     cells: int
     """Of the coarse correction; 0 for none."""
+    room: int
+    """The bytes that a task may take while no other runs."""
 
     @property
     def classes(self) -> int:

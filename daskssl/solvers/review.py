@@ -21,9 +21,9 @@ Balance = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class Review:
-    """Under `name`, each block has its nodes' relative residuals and which are unsettled.
+    """Under `name`, each block has its x, its relative residuals and which rows are unsettled.
 
-    It shares its scores there too, with NaN in the unsettled rows.
+    It shares x there too, with NaN in the unsettled rows.
     """
 
     name: str
@@ -72,7 +72,7 @@ def _judge(
     free = operator.mass > 0
     unsettled = free & ~good
     noise[~free] = 0
-    problem.blocks.write(new, block, [noise, unsettled], [without(x, unsettled)])
+    problem.blocks.write(new, block, [x, noise, unsettled], [without(x, unsettled)])
     entries = np.diff(operator.indptr)[unsettled].sum()
     return sums, [(free & good).sum(), unsettled.sum(), entries]
 

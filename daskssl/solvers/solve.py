@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from daskssl.kernels.jit import Array
-from daskssl.plan import LARGEST_ISLAND
 from daskssl.runtime.run import Run
 from daskssl.solvers.cg import ConjugateGradients
 from daskssl.solvers.exchange import Sweeper
@@ -29,7 +29,6 @@ class Solution:
     iterations: int
     residual: float
     """The largest relative residual of a class."""
-    scores: str
     review: str
     islands: str | None
 
@@ -40,8 +39,8 @@ class Solution:
     def read(self, block: int) -> tuple[Array, Array]:
         """Return a block's scores, and how far each row may be off, as a share of its best."""
         problem, blocks = self.problem, self.problem.blocks
-        x = blocks.read(self.scores, block, 1)[0][:, : problem.classes].astype(np.float64)
-        noise, unsettled = blocks.read(self.review, block, 2)
+        x, noise, unsettled = blocks.read(self.review, block, 3)
+        x = x[:, : problem.classes].astype(np.float64)
         if self.stopping.fixed:  # The sweeps are the method, so only underflow is an error.
             noise = np.where(np.isinf(noise), np.inf, 0)
         else:
@@ -53,6 +52,11 @@ class Solution:
         x /= problem.gains
         x *= problem.scale(block)[:, None]
         return x, noise
+
+
+class _Stage(NamedTuple):
+    review: Review
+    residual: float
 
 
 class _Course:
@@ -95,47 +99,65 @@ class _Course:
                 f"iteration {self.iterations}, residual {residual:.1e}",
             )
 
-    def review(self) -> tuple[Review, float]:
+    def review(self) -> "_Stage":
         """Measure the residual afresh, since the solver's own figure drifts with rounding."""
         scores = self.solver.scores()
         found = review(self.problem, self.sweeper, scores, self.balance, self.stopping.tol)
         recurrence = self.solver.norms if self.stopping.solver == "cg" else 0
-        return found, self.relative(np.maximum(found.norms, recurrence))
+        return _Stage(found, self.relative(np.maximum(found.norms, recurrence)))
+
+    def converge(self) -> _Stage:
+        """Start afresh for as long as rounding has made the solver stop short of the tolerance."""
+        tol, limit = self.stopping.tol, self.stopping.max_iter
+        while (stage := self.review()).residual > tol and self.iterations < limit:
+            self.sweeper.discard(stage.review.name)
+            self.solver.start(self.solver.scores(), stage.review.norms)
+            self.iterate(tol, self.iterations + 1, limit)
+        return stage
+
+    def settle(self, best: _Stage, entries: int) -> tuple[_Stage, str | None]:
+        """Return the converged stage with the fewest unsettled nodes, and the key of its islands."""
+        stalls, fresh = 0, True
+        while best.review.unsettled:
+            done, found = self.iterations, best.review
+            last = stalls == _PATIENCE or done >= self.stopping.max_iter
+            # Scores that fade settle soon by iterating. Weakly tied nodes, seen by the probe, do not.
+            few = found.unsettled <= max(1024, found.settled * (1 if self.problem.probed else _FEW))
+            if last or (few and fresh):
+                islands = finish_islands(
+                    self.problem, self.sweeper, found, done * entries, last=last
+                )
+                if islands or last:
+                    return best, islands
+            goal = self.relative(self.solver.norms) / 4
+            self.iterate(goal, done + max(3, done // 8), done + max(50, done // 2))
+            stage = self.review()
+            gain = found.unsettled - stage.review.unsettled
+            fresh = gain > 0 and stage.residual <= self.stopping.tol
+            stalls = (
+                0 if fresh and gain > _FEW * min(found.settled, found.unsettled) else stalls + 1
+            )
+            self.sweeper.discard((found if fresh else stage.review).name)
+            best = stage if fresh else best
+            if stalls == _PATIENCE - 1:
+                self.solver.start(self.solver.scores(), stage.review.norms)
+        return best, None
 
 
-def solve(run: Run, problem: Problem, stopping: Stopping, balance: Balance) -> Solution:
+def solve(
+    run: Run, problem: Problem, stopping: Stopping, balance: Balance, entries: int
+) -> Solution:
     """Reach the tolerance, then go on in stretches for as long as that settles more nodes."""
     course = _Course(run, problem, stopping, balance)
-    solver, tol, limit = course.solver, stopping.tol, stopping.max_iter
-    course.iterate(tol, limit if stopping.fixed else 0, limit)
-    fewest, stalls, islands = math.inf, 0, None
-    while True:
-        found, residual = course.review()
-        done, believed = course.iterations, course.relative(solver.norms)
-        last = done >= limit or math.isnan(residual)
-        if residual <= tol and not stopping.fixed:
-            gain, fewest = fewest - found.unsettled, min(fewest, found.unsettled)
-            stalls = 0 if gain > _FEW * min(found.settled, found.unsettled) else stalls + 1
-            last = last or stalls == _PATIENCE or not found.unsettled
-            if last or found.unsettled <= max(LARGEST_ISLAND, _FEW * found.settled):
-                scores = solver.scores()
-                islands = finish_islands(
-                    problem, course.sweeper, scores, found, all_or_none=not last
-                )
-        if last or islands:
-            break
-        course.sweeper.discard(found.name)
-        if believed <= tol < residual or stalls == _PATIENCE - 1:
-            solver.start(solver.scores(), found.norms)  # Rounding has led the recurrence astray.
-        if residual > tol:
-            course.iterate(tol, done + 1, limit)
-        else:
-            course.iterate(believed / 4, done + max(3, done // 8), done + max(50, done))
-
-    scores = solver.scores()
-    solver.close()
+    course.iterate(stopping.tol, stopping.max_iter if stopping.fixed else 0, stopping.max_iter)
+    stage, islands = course.converge(), None
+    if stage.residual <= stopping.tol and not stopping.fixed:
+        stage, islands = course.settle(stage, entries)
+    course.solver.close()
     course.sweeper.clear()
-    return Solution(problem, stopping, done, residual, scores, found.name, islands)
+    return Solution(
+        problem, stopping, course.iterations, stage.residual, stage.review.name, islands
+    )
 
 
 def _begin(problem: Problem, which: str, new: str, block: int) -> None:

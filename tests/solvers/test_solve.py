@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import daskssl
+from daskssl.solvers import solve
 from tests import reference
 from tests.samples import METHODS, blobs, labels_of, name_of, path_graph
 
@@ -33,12 +34,30 @@ def test_weakly_tied_nodes_get_the_right_label(method, seed, build, limit):
     np.testing.assert_array_equal(table["label"][clear], exact.argmax(axis=1)[clear])
 
 
-def test_an_island_too_large_to_eliminate_is_undecided_and_never_noise(load):
+def weakly_held_path():
     w = path_graph(4001).tolil()
-    w[3, 4] = w[4, 3] = w[3996, 3997] = w[3997, 3996] = 1e-25
-    table = daskssl.propagate(load(w), {0: "a", 4000: "b"}).to_pandas()
+    w[3, 4] = w[4, 3] = 1e-25
+    w[3996, 3997] = w[3997, 3996] = 3e-25
+    return w
+
+
+def test_a_long_island_is_solved_exactly(load):
+    result = daskssl.propagate(load(weakly_held_path()), {0: "a", 4000: "b"}, balance="none")
+    np.testing.assert_allclose(result.scores[4:3997, 1], 0.75, atol=1e-4)
+
+
+def test_an_island_too_costly_to_eliminate_is_undecided_and_never_noise(load, monkeypatch):
+    monkeypatch.setattr(solve, "finish_islands", lambda *_, **__: None)
+    table = daskssl.propagate(load(weakly_held_path()), {0: "a", 4000: "b"}).to_pandas()
     assert list(table["label"][[1, 3, 3997]]) == ["a", "a", "b"]
     assert (table["status"][4:3997] == "undecided").all()
+
+
+def test_the_thin_rim_of_a_flat_cluster_gets_labels(build):
+    graph = build(np.random.default_rng(0).normal(size=(30_000, 2)))
+    result = daskssl.propagate(graph, {i: i % 3 for i in range(30)})
+    assert result.report["counts"]["undecided"] < 10
+    np.testing.assert_allclose(result.scores.sum(axis=1), 1, atol=5e-3)
 
 
 def test_scores_that_fade_past_underflow_end_in_undecided(load):
