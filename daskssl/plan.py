@@ -332,7 +332,11 @@ def plan_solve(resources: Resources, sizes: SolveSizes) -> Plan:
         )
 
     plans = [plan(split) for split in (1, 2, 4, 8, 16)]
-    wishes = [sizes.edge_bytes // resources.processes]
+    wishes = [(sizes.edge_bytes // resources.processes, 2)]
     if not resources.cluster:
-        wishes.insert(0, sizes.edge_bytes + sizes.vector_bytes(n))
-    return next((plan for wish in wishes for plan in plans if plan.cache >= wish), plans[0])
+        wishes.insert(0, (sizes.edge_bytes + sizes.vector_bytes(n), 4))
+    for wish, more_blocks in wishes:
+        for option in plans:
+            if option.cache >= wish and option.blocks <= more_blocks * plans[0].blocks:
+                return option
+    return plans[0]

@@ -84,7 +84,7 @@ def test_a_process_stays_near_the_least_budget_on_data_larger_than_its_room(tmp_
 
     for job in ("build x.npy g.zarr", "label g.zarr --seeds seeds.tsv --out p.parquet"):
         refusal = run(*job.split(), "--memory", "1MB").stderr
-        budget = plan.parse_memory(re.search(r"at least (\S+B)", refusal)[1]) + 70 * plan.MB
+        budget = plan.parse_memory(re.search(r"at least (\S+B)", refusal)[1]) + 50 * plan.MB
         assert budget - plan.BASELINE < x.nbytes
         done = run(*job.split(), "--memory", str(budget))
         assert done.returncode == 0, done.stderr

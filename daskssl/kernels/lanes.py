@@ -89,6 +89,22 @@ def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Start fetching what `load` would read."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _locate(context, builder, signature, args)[0]
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INDEX, _INDEX, _INDEX])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for lane in (0, WIDTH - 1):
+            place = builder.bitcast(builder.gep(address, [_INDEX(lane)]), cgutils.voidptr_t)
+            builder.call(fetch, [place, _INDEX(0), _INDEX(3), _INDEX(1)])
+        return context.get_dummy_value()
+
+    return (types.void(matrix, row, column), generate) if _is_matrix(matrix) else None
+
+
+@intrinsic
 def widen(_: Any, value: Any) -> Any:
     """Convert to float64."""
 

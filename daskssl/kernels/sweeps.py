@@ -14,7 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskssl.kernels.jit import Array, inlined, inner, kernel
-from daskssl.kernels.lanes import WIDTH, load, store, widen
+from daskssl.kernels.lanes import WIDTH, load, prefetch, store, widen
+
+_AHEAD = 32
+"""Edges between asking for a neighbor's row and using it."""
 
 
 class Operator(NamedTuple):
@@ -38,8 +41,9 @@ def padded(values: Array, dtype: Any) -> Array:
 @inner
 def _apply(k: Operator, u: Array, i: int, c: int) -> Any:
     own = load(u, i, c)
-    total = own - own
+    total, last = own - own, np.uint64(len(k.columns) - 1)
     for e in range(np.uint64(k.indptr[i]), np.uint64(k.indptr[i + 1])):
+        prefetch(u, k.columns[min(e + np.uint64(_AHEAD), last)], c)
         total = total + k.p[e] * (own - load(u, k.columns[e], c))
     return k.leak[i] * own + k.flow[i] * total
 

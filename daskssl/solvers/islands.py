@@ -17,7 +17,6 @@ from daskssl.solvers.exchange import Sweeper
 from daskssl.solvers.problem import Problem
 from daskssl.solvers.review import Review, without
 
-
 _WORK = 2e9
 """Multiplications that an elimination may always take: under a second."""
 
@@ -28,7 +27,7 @@ def finish_islands(
     """Return the key under which positions and their x are scattered to the blocks, if any.
 
     The work may match that of the `swept` entries so far. Unless this is the `last` chance, one
-    island too large for that or for the memory calls off the attempt, since iterating may shrink it.
+    island too large for that or for the memory calls off the attempt: iterating may shrink it.
     """
     need = 96 * review.unsettled_entries + review.unsettled * (40 * problem.classes + 96)
     if not review.unsettled or need > problem.room:

@@ -71,7 +71,11 @@ def prepare(
     # The correction spreads rounding errors over whole cells, which would drown scores that fade.
     cells = len(job.cells) - 1 if max(most) < _SLOW else 0
     idle = plan.threads * plan.task - TASK_OVERHEAD + max(0, plan.cache - room - sizes.edge_bytes)
-    problem = Problem(blocks, dtype, _GAIN / largest, min(least) < _SLOW, cells, idle)
+    totals = None
+    if method._clamps_seeds and not max(most):  # Every free row is then an average of seeds' rows.
+        sums = np.add.reduceat(values, np.flatnonzero(np.diff(seed_rows, prepend=-1)))
+        totals = float(sums.min()), float(sums.max())
+    problem = Problem(blocks, dtype, _GAIN / largest, min(least) < _SLOW, totals, cells, idle)
     return problem, {
         "blocks": len(blocks),
         "boundary_rows": outside,

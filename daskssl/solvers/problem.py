@@ -42,6 +42,8 @@ class Problem:
     gains: Array
     """Column c is solved times ``gains[c]``, which keeps faint scores clear of underflow."""
     probed: bool
+    totals: tuple[float, float] | None
+    """Bounds on the sum of a free row's scores, where the method implies any."""
     cells: int
     """Of the coarse correction; 0 for none."""
     room: int

@@ -1,7 +1,8 @@
 """Judges each node's scores, since a norm over all nodes hides the faint and the weakly tied.
 
 A node is *settled* when its own residual is small beside its own best score, that score is clear
-of underflow, and the probe is right at that node. Scores are compared as balancing will weigh them.
+of underflow, and both the probe and the sum of its scores are right. Scores are compared as
+balancing will weigh them.
 """
 
 from collections.abc import Callable
@@ -44,16 +45,23 @@ def review(problem: Problem, sweeper: Sweeper, scores: str, balance: Balance, to
     return Review(name, problem.norms(sums), *np.sum(counts, axis=0).tolist())
 
 
-def _probe_is_right(problem: Problem, x: Array, strictness: float, block: int) -> Array:
-    if not problem.probed:
-        return np.ones(len(x), bool)
-    solution = probe_solution(np.arange(*problem.blocks.cuts[block : block + 2]))
-    return np.asarray(np.abs(x[:, -1] - solution) <= 10 * strictness)
+def _plausible(problem: Problem, x: Array, strictness: float, block: int) -> Array:
+    """Check each row against what is known of the solution."""
+    right, slack = np.ones(len(x), bool), 10 * strictness
+    if problem.probed:
+        solution = probe_solution(np.arange(*problem.blocks.cuts[block : block + 2]))
+        right &= np.abs(x[:, -1] - solution) <= slack
+    if problem.totals:
+        total = np.einsum("ij,j->i", x[:, : problem.classes], 1 / problem.gains)
+        right &= (total >= problem.totals[0] * (1 - slack)) & (
+            total <= problem.totals[1] * (1 + slack)
+        )
+    return right
 
 
 def _mass(problem: Problem, scores: str, strictness: float, _: str, block: int) -> Array:
     (x,) = problem.blocks.read(scores, block, 1)
-    counted = ~problem.members(block).seeded & _probe_is_right(problem, x, strictness, block)
+    counted = ~problem.members(block).seeded & _plausible(problem, x, strictness, block)
     positive = np.maximum(x[:, : problem.classes], 0)
     return np.asarray(
         np.einsum("i,ij->j", problem.scale(block) * counted, positive) / problem.gains
@@ -68,7 +76,7 @@ def _judge(
     relative_residuals(x, r, weights, float(np.finfo(x.dtype).tiny) * 1e5, noise)
     del r
     operator = problem.operator(block)
-    good = (noise <= strictness) & _probe_is_right(problem, x, strictness, block)
+    good = (noise <= strictness) & _plausible(problem, x, strictness, block)
     free = operator.mass > 0
     unsettled = free & ~good
     noise[~free] = 0

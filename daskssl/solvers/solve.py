@@ -116,12 +116,12 @@ class _Course:
         return stage
 
     def settle(self, best: _Stage, entries: int) -> tuple[_Stage, str | None]:
-        """Return the converged stage with the fewest unsettled nodes, and the key of its islands."""
+        """Return the converged stage with the fewest unsettled nodes, and its islands' key."""
         stalls, fresh = 0, True
         while best.review.unsettled:
             done, found = self.iterations, best.review
             last = stalls == _PATIENCE or done >= self.stopping.max_iter
-            # Scores that fade settle soon by iterating. Weakly tied nodes, seen by the probe, do not.
+            # Scores that fade soon settle by iterating. The weak ties that a probe finds do not.
             few = found.unsettled <= max(1024, found.settled * (1 if self.problem.probed else _FEW))
             if last or (few and fresh):
                 islands = finish_islands(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import daskssl
+from daskssl.plan import SolveSizes
 from daskssl.runtime.run import Run
 from daskssl.store import scratch
 
@@ -73,18 +74,14 @@ def test_what_fits_in_memory_is_not_read_again(graph, sweeps):
 
 
 def test_every_mix_of_cached_and_streamed_gives_the_same_scores(graph, limit):
-    found = {}
-    for cache in (True, 21_000_000, 9_000_000, 3_000_000, 0):
+    limit(N // 4)
+    whole = daskssl.propagate(graph, SEEDS)
+    sizes = SolveSizes(N, 2 * graph.report["edges"], 0, 0, 8, len(SEEDS), 4)
+    edges, scores = sizes.edge_bytes, sizes.vector_bytes(whole.report["plan"]["boundary_rows"])
+    mixes = {(True, False): edges, (False, True): scores + edges // 3, (False, False): edges // 3}
+    for cached, cache in mixes.items():
         limit(N // 4, cache=cache)
         result = daskssl.propagate(graph, SEEDS)
         plan = result.report["plan"]
-        all_edges = plan["edge_blocks_in_memory"] == plan["blocks"]
-        found[all_edges, plan["scores_in_memory"], cache] = result.scores.compute()
-    assert {key[:2] for key in found} == {
-        (True, True),
-        (True, False),
-        (False, True),
-        (False, False),
-    }
-    for scores in found.values():
-        np.testing.assert_array_equal(scores, found[True, True, True])
+        assert (plan["edge_blocks_in_memory"] == plan["blocks"], plan["scores_in_memory"]) == cached
+        np.testing.assert_array_equal(result.scores, whole.scores)
