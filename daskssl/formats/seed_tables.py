@@ -28,11 +28,16 @@ class SeedTable:
     labels: Any
     weights: Any | None
     place: Callable[[int], str]
+    warnings: tuple[str, ...] = ()
+
+
+def _plain(name: object) -> str:
+    return str(name).strip().lower().replace(" ", "_")
 
 
 def pick_columns(name: str, header: Sequence[object]) -> list[int]:
     """Return where the id, the label and any weight are: by their names, or else in that order."""
-    names = [str(cell).strip().lower().replace(" ", "_") for cell in header]
+    names = [_plain(cell) for cell in header]
     found = {
         role: next((names.index(known) for known in aliases if known in names), None)
         for role, aliases in _NAMES.items()
@@ -83,11 +88,18 @@ def from_parquet(path: Path) -> SeedTable:
 
 def from_text(path: Path) -> SeedTable:
     table = read_table(path)
-    columns = list(table.columns)
-    while len(columns) > 2 and not pc.any(pc.not_equal(columns[-1], "")).as_py():
-        columns.pop()
-    first = [column[0].as_py() for column in columns] if len(table.lines) else []
-    has_header = bool(first) and _is_header(first)
+    columns = [column for column in table.columns if pc.any(pc.not_equal(column, "")).as_py()]
+    columns = columns if len(columns) > 1 else table.columns[:2]
+    first = [column[0].as_py() for column in columns] if len(table.lines) else ["0"]
+    # Ids are row numbers, so a first row without a digit there is no seed.
+    named = any(_plain(cell) in aliases for cell in first for aliases in _NAMES.values())
+    has_header = not any(map(str.isdigit, first[0][: 1 if named else None]))
+    warnings = []
+    if has_header and not named:
+        warnings.append(
+            f"{path}, line {table.lines[0]}: {first} was read as a header. If it is a seed, mend "
+            "its id; if not, name the columns id and label to say so."
+        )
     if has_header:
         columns = [columns[i][1:] for i in pick_columns(str(path), first)]
     elif len(columns) > 3:
@@ -101,16 +113,9 @@ def from_text(path: Path) -> SeedTable:
         texts = [unguard_formula(text) for text in distinct.dictionary.to_pylist()]
         labels = pa.array(texts, pa.string()).take(distinct.indices)
     weight = _with_decimal_points(table, weights[0]) if weights else None
-    return SeedTable(str(path), ids, labels, weight, lambda row: f"{path}, line {lines[row]}")
-
-
-def _is_header(cells: list[str]) -> bool:
-    """Ids are row numbers, so a row that names a column or has no digit first is no seed."""
-    if cells[0].lstrip("+-")[:1].isdigit():
-        return False
-    known = {name for aliases in _NAMES.values() for name in aliases}
-    named = any(cell.lower() in known for cell in cells)
-    return named or not any(character.isdigit() for character in cells[0])
+    return SeedTable(
+        str(path), ids, labels, weight, lambda row: f"{path}, line {lines[row]}", tuple(warnings)
+    )
 
 
 def _with_decimal_points(table: TextTable, weights: Any) -> Any:

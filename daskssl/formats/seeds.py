@@ -18,6 +18,7 @@ from daskssl.store.paths import local_path
 
 _GIVEN = "seeds"
 _SHOWN = 10
+_ROW_NUMBER = r"^((0|[1-9]\d*)(\.0{1,2})?|\d(\.\d+)?[eE]\+?\d{1,2})$"
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def read_seeds(source: object, nodes: int) -> Seeds:
     )
     if not known.any():
         raise DataError(f"All the {cause}: for example {unknown[:3]}. Give each seed's row number.")
-    warnings = []
+    warnings = list(table.warnings)
     if unknown:
         warnings.append(f"{(~known).sum():,} {cause}, and were left out: for example {unknown}.")
 
@@ -172,9 +173,9 @@ def _weights(table: SeedTable, labeled: Array) -> Array:
 
 
 def _row_numbers(table: SeedTable, ids: Any, nodes: int) -> Array:
-    """Return -1 for an id that is no row number. ``7`` and ``7.0`` are one; ``007`` is not."""
+    """Return -1 for an id that is no row number. ``7``, ``7.0`` and ``7e0`` are one; ``007`` is not."""
     if _is_text(ids):
-        ids = pc.if_else(pc.match_substring_regex(ids, r"^(0|[1-9]\d*)(\.0+)?$"), ids, None)
+        ids = pc.if_else(pc.match_substring_regex(ids, _ROW_NUMBER), ids, None)
     elif not (_is_number(ids) or ids.type == pa.null()):
         raise DataError(f"{table.name} has ids of type {ids.type}. Give row numbers.")
     values = ids.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

@@ -20,6 +20,7 @@ from daskssl.errors import DataError
 from daskssl.kernels.jit import Array
 
 _HEAD_LINES = 200
+_SPREADSHEET_ERROR = r"^#(N/A|[A-Z/0]+[!?])$"
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,10 @@ def read_table(path: Path) -> TextTable:
     lines = np.delete(np.arange(1, len(table) + len(skipped) + 1), [n - 1 for n in skipped])
     columns = [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]
     filled = np.sum([pc.utf8_length(column).to_numpy() > 0 for column in columns], axis=0)
-    comment = pc.starts_with(columns[0], "#").to_numpy(zero_copy_only=False)
-    # Above the first row with two values stand titles, which a spreadsheet pads with separators.
-    full = (filled >= 2) & ~comment
+    error_cell = pc.match_substring_regex(columns[0], _SPREADSHEET_ERROR)
+    comment = pc.and_not(pc.starts_with(columns[0], "#"), error_cell).to_numpy(zero_copy_only=False)
+    # Above the first row with a value beyond its first cell stand titles, padded with separators.
+    full = (filled > (pc.utf8_length(columns[0]).to_numpy() > 0)) & ~comment
     first_line = lines[full.argmax()] if full.any() else 0
     for line, content in skipped.items():
         content = content.strip(f" \t{separator}")

@@ -64,6 +64,8 @@ TEXTS = {
     "title, comments, gaps": "Our seeds\n\n# made, by, us\n4,007\n,\n1,crème brûlée\n\n2,NA\n\n",
     "empty last column": PLAIN.replace("\n", ",\n"),
     "unlabeled rows": "0,\n" + PLAIN + "5,\n",
+    "empty middle column": PLAIN.replace(",", ",,"),
+    "ids by numpy.savetxt": "4.000e+00,007\n1.000e+00,crème brûlée\n2.000e+00,NA\n",
     "ids as floats": "4.0,007\n1.0,crème brûlée\n2.0,NA\n",
 }
 
@@ -81,6 +83,13 @@ def test_weights(text, tmp_path):
 
 def test_a_mapping_may_give_several_labels():
     assert entries({0: ["b", "a"], 1: "a", 2: None}) == [(0, "a", 1), (0, "b", 1), (1, "a", 1)]
+
+
+@pytest.mark.parametrize("id_", ["n/a", "", "#REF!", "about 3", "1.000"])
+def test_a_first_row_with_a_bad_id_is_never_dropped_in_silence(id_, tmp_path):
+    seeds = read_seeds(written(tmp_path, f"{id_},a\n1,b\n2,a\n"), 10)
+    assert list(seeds.rows) == [1, 2]
+    assert repr(id_) in seeds.warnings[0]
 
 
 def test_ids_that_are_no_row_numbers_are_counted_and_never_merged(tmp_path):
