@@ -208,15 +208,12 @@ def plan_build(
         centroids = cells * (row + max(row, 16 * width) + 256)
         holding = rows * (row + lists + 16 + 8 * width // 50)
         probing = rows * 24 * PROBES_HELD + page * (2 * row + 2 * lists + 64)
+        searching = holding + rows * 2 * lists + max(holding + rows * row, probing)
         return {
             "read": reading + rows * (3 * row + 32),
             "order": groups * (70 * row + 32 * width) + rows * (2 * row + 96) + page * 2 * row,
-            "sample": sample + centroids + page * (2 * row + queries // 2) + products,
-            "search": centroids
-            + products
-            + holding
-            + max(holding + rows * row, probing)
-            + rows * 2 * lists,
+            "sample": centroids + products + sample + page * (2 * row + queries // 2),
+            "search": centroids + products + searching,
             "regroup": 12 * n + rows * 2 * lists,
             "weigh": 4 * n + rows * 80 * k,
         } | _storing(n, rows * 3 * k)

@@ -173,7 +173,7 @@ def _weights(table: SeedTable, labeled: Array) -> Array:
 
 
 def _row_numbers(table: SeedTable, ids: Any, nodes: int) -> Array:
-    """Return -1 for an id that is no row number. ``7``, ``7.0`` and ``7e0`` are one; ``007`` is not."""
+    """Return -1 for an id that is no row number. ``7.0`` and ``7e0`` are one; ``007`` is not."""
     if _is_text(ids):
         ids = pc.if_else(pc.match_substring_regex(ids, _ROW_NUMBER), ids, None)
     elif not (_is_number(ids) or ids.type == pa.null()):

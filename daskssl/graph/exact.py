@@ -30,14 +30,15 @@ def search_exactly(run: Run, layout: Layout, k: int) -> str:
         for gap in range(1, count // 2 + 1)
         for a in range(gap if 2 * gap == count else count)
     ]
-    run.map("search", partial(_within, layout, k, lists), blocks, part=(0, 1 / count))
     size = _PAIRS_A_WAVE * count
-    for first in range(0, len(pairs), size):
-        wave, merged = pairs[first : first + size], f"exact{first + 1}"
-        begin, end = ((count + 2 * met) / count**2 for met in (first, first + len(wave)))
-        run.map("search", partial(_between, layout, k, lists), wave, part=(begin, end))
+    waves = [pairs[first : first + size] for first in range(0, len(pairs), size)]
+    step = run.steps("search", [count, *(share for wave in waves for share in (len(wave), 0))])
+    step(partial(_within, layout, k, lists), blocks)
+    for number, wave in enumerate(waves, 1):
+        step(partial(_between, layout, k, lists), wave)
         met = [(block, [pair for pair in wave if block in pair]) for block in blocks]
-        run.map("search", partial(_merge, layout, lists, merged), met, part=(end, end))
+        merged = f"exact{number}"
+        step(partial(_merge, layout, lists, merged), met)
         layout.scratch.drop(f"met-{a}-{b}" for a, b in wave)
         layout.drop(lists)
         lists = merged

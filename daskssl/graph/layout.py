@@ -46,6 +46,9 @@ class Layout:
     def pages(self, block: int) -> range:
         return range(*self.first_pages[block : block + 2])
 
+    def cells_of(self, block: int) -> range:
+        return range(*self.first_cells[self.first_pages[block : block + 2]])
+
     def block_of(self, page: int) -> int:
         return int(self.first_pages.searchsorted(page, side="right")) - 1
 
@@ -55,6 +58,11 @@ class Layout:
         first = _PARTS * (page - self.pages(block).start)
         keys, x, *tiles = self.scratch.get(f"points-{block}", _PARTS, first)
         return with_empty_lists(x, keys, 0), Tiles(*tiles)
+
+    def within(self, page: int, positions: Array) -> Array:
+        """Return the rows of a page that are among the ascending `positions`."""
+        first, last = positions.searchsorted(self.starts[page : page + 2])
+        return np.asarray(positions[first:last] - self.starts[page])
 
     def read_block(self, block: int, k: int, lists: str | None = None) -> tuple[Points, Tiles]:
         """Return a block's points, with a copy of the stored `lists` or else with empty ones."""
@@ -80,5 +88,5 @@ class Layout:
     def write_lists(self, name: str, block: int, distances: Array, neighbors: Array) -> None:
         self.scratch.put(f"{name}-{block}", [distances, neighbors])
 
-    def drop(self, *names: str) -> None:
-        self.scratch.drop(f"{name}-{block}" for name in names for block in self.blocks)
+    def drop(self, *names: str | None) -> None:
+        self.scratch.drop(f"{name}-{block}" for name in names if name for block in self.blocks)

@@ -25,25 +25,19 @@ from daskssl.store.scratch import Scratch
 def order_rows(run: Run, scratch: Scratch, spool: Spool, cell_size: int) -> tuple[Layout, Array]:
     """Return the layout, and the cells' offsets in positions."""
     slabs, groups = range(spool.slabs), count_groups(spool.rows, run.plan.rows)
-    run.map("order", partial(_train, scratch, spool), [groups], part=(0, 0.1))
-    found = run.map("order", partial(_assign, scratch, spool.scale), slabs, part=(0.1, 0.4))
-    counts = np.array(found, np.int32)
+    step = run.steps("order", [1, 3, 1, 5])
+    step(partial(_train, scratch, spool), [groups])
+    counts = np.array(step(partial(_assign, scratch, spool.scale), slabs), np.int32)
     sizes = counts.sum(axis=0, dtype=np.int64)
     starts = _offsets(split_evenly(sizes[sizes > 0], page_rows(spool.rows, run.plan.rows)))
     first_pages = _cut_blocks(starts, run.plan.rows)
 
-    firsts = (
-        np.cumsum(counts, axis=0, dtype=np.int32) - counts + _offsets(sizes)[:-1].astype(np.int32)
-    )
-    deal = partial(_deal, scratch, starts[first_pages])
-    run.map("order", deal, enumerate(firsts), part=(0.4, 0.5))
+    firsts = np.cumsum(counts, axis=0, dtype=np.int32) - counts
+    firsts += _offsets(sizes)[:-1].astype(np.int32)
+    step(partial(_deal, scratch, starts[first_pages]), enumerate(firsts))
     scratch.drop(f"{name}-{slab}" for name in ("sample", "spool", "group") for slab in slabs)
-    blocks = [
-        (b, starts[first : last + 1]) for b, (first, last) in enumerate(pairwise(first_pages))
-    ]
-    collected = run.map(
-        "order", partial(_collect, scratch, spool, cell_size), blocks, part=(0.5, 1)
-    )
+    blocks = (starts[first : last + 1] for first, last in pairwise(first_pages))
+    collected = step(partial(_collect, scratch, spool, cell_size), enumerate(blocks))
     scratch.drop(f"dealt-{slab}" for slab in slabs)
 
     cells = [page for block in collected for page in block]

@@ -4,16 +4,19 @@ import math
 from typing import Any
 
 from daskssl.graph.approximate import probe
+from daskssl.graph.effort import Effort, choose_effort
 from daskssl.graph.exact import search_exactly
 from daskssl.graph.layout import Layout
-from daskssl.graph.recall import Effort, draw_sample
+from daskssl.graph.recall import draw_sample
 from daskssl.plan import cell_rows
 from daskssl.runtime.run import Run
 
 _QUICK = 3e11
 """Floating-point operations that take a few seconds. Below this, exactness is as good as free."""
 _PROBE_OVERHEAD = 40
-"""What a probe costs besides its cell, in rows."""
+"""What a probe costs besides its cell. All costs are in comparisons for one row."""
+_READING = 100
+"""What it costs to read a row, which exact search does once for each block."""
 
 
 def choose_search(search: str, n: int, width: int, k: int) -> str:
@@ -36,15 +39,17 @@ def find_neighbors(
     if search == "exact":
         return search_exactly(run, layout, k), exact
     sample = draw_sample(run, layout, k)
-    exact_cost = layout.rows / 2 * (1 if insisted else sample.unpruned)
-    effort, lists = sample.effort_for(recall), None
+    exact_cost = layout.rows / 2
+    if not insisted:
+        exact_cost = exact_cost * sample.unpruned + _READING * len(layout.blocks)
+    effort, lists = choose_effort(run, layout, sample, recall), None
     while effort.probes * (layout.rows / layout.cells + _PROBE_OVERHEAD) < exact_cost:
-        lists, distances = probe(run, layout, k, *effort, lists, sample.positions)
+        lists, distances = probe(run, layout, k, effort, lists, sample.positions)
         if (measured := sample.recall(distances)) >= recall:
             checked = {"recall": measured, "recall_rows": len(distances) // 2}
             return lists, {"search": "approximate", **checked, "probed_cells": effort.probes}
         effort = Effort(math.ceil(effort.probes * 1.5), 2 * effort.shortlist)
-    layout.drop(f"{lists}")
+    layout.drop(lists)
     reason = (
         f"A recall of {recall:g} needs each row to probe {effort.probes:,} of "
         f"{layout.cells:,} cells, as happens with few rows or no clusters. That would cost more, "

@@ -18,15 +18,13 @@ def weigh(
     run: Run, layout: Layout, lists: str, metric: Metric, weights: Gaussian | Binary, edges: Edges
 ) -> tuple[Array, float | None]:
     """Send the edges on. Returns how many each range gets, and the σ in use if there is one."""
-    blocks, sigma = layout.blocks, None
-    if isinstance(weights, Gaussian):
-        sigma = weights.sigma
-        if sigma is None:
-            total = math.fsum(
-                run.map("weigh", partial(_sum_radii, layout, lists, metric), blocks, part=(0, 0))
-            )
-            sigma = total / layout.rows / 3 or 1.0  # If 0, every edge has length 0.
-    sent = run.map("weigh", partial(_weigh, layout, lists, metric, sigma, edges), blocks)
+    sigma = weights.sigma if isinstance(weights, Gaussian) else None
+    if weights == Gaussian():
+        radii = run.map(
+            "weigh", partial(_sum_radii, layout, lists, metric), layout.blocks, part=(0, 0)
+        )
+        sigma = math.fsum(radii) / layout.rows / 3 or 1.0  # If 0, every edge has length 0.
+    sent = run.map("weigh", partial(_weigh, layout, lists, metric, sigma, edges), layout.blocks)
     layout.drop(lists)
     return np.sum(sent, axis=0), sigma
 

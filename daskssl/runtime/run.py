@@ -3,10 +3,12 @@
 import ctypes
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -100,6 +102,11 @@ class Run:
                 return self._collect(self._client.map(_call, jobs, key=keys), advance)
             return self._on_threads(keys, jobs, advance)
 
+    def steps(self, stage: str, shares: Sequence[float]) -> "Steps":
+        """Return a `map` for a stage of several calls, each worth its share of the progress bar."""
+        total = sum(shares)
+        return Steps(self, stage, pairwise(end / total for end in accumulate(shares, initial=0.0)))
+
     def sweep(self, stage: str, task: Callable[[int], T], blocks: int) -> list[T]:
         """Like `map` over blocks, for passes that repeat: a block returns to the same worker."""
         with self._timing(stage):
@@ -159,6 +166,16 @@ class Run:
         except BaseException:
             self._client.cancel(futures)
             raise
+
+
+@dataclass(frozen=True)
+class Steps:
+    run: Run
+    stage: str
+    parts: Iterator[tuple[float, float]]
+
+    def __call__(self, task: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        return self.run.map(self.stage, task, items, part=next(self.parts))
 
 
 def _call(job: Callable[[], T]) -> T:

@@ -5,7 +5,7 @@ import pytest
 from sklearn.neighbors import NearestNeighbors
 
 import daskssl
-from daskssl.graph import approximate, recall, search
+from daskssl.graph import approximate, probes, search
 from tests import reference
 from tests.samples import blobs
 
@@ -64,7 +64,7 @@ def test_a_lower_target_searches_less(build):
 
 
 def test_a_search_that_falls_short_goes_on(build, monkeypatch):
-    monkeypatch.setattr(recall.Sample, "effort_for", lambda *_: recall.Effort(1, 8))
+    monkeypatch.setattr(search, "choose_effort", lambda *_: search.Effort(1, 8))
     x = blobs(np.random.default_rng(0), 15_000, 5)[0]
     graph = build(x, K, "max", weights=daskssl.Binary(), search="approximate")
     assert graph.report["probed_cells"] > 2
@@ -86,7 +86,7 @@ def test_probes_in_several_rounds_and_strips_find_the_same_neighbors(build, limi
     at_once = build(x, K, search="approximate")
     assert at_once.report["probed_cells"] > 4
     monkeypatch.setattr(approximate, "PROBES_A_ROUND", 3)
-    monkeypatch.setattr(approximate, "PROBES_HELD", 2)
+    monkeypatch.setattr(probes, "PROBES_HELD", 2)
     assert (build(x, K, search="approximate").to_scipy() != at_once.to_scipy()).nnz == 0
 
 
