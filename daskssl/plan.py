@@ -23,8 +23,8 @@ USABLE = 0.85
 """The share of the rest that arrays may take. The allocator's gaps take the remainder."""
 TASK_OVERHEAD = 20 * MB
 """A thread's BLAS buffers, and the copies of a Zarr chunk in transit."""
-MOST_BLOCKS = 4096
-"""Shuffles cost the square of the number of blocks, so a budget that needs more is refused."""
+PIECE_SECONDS = 50e-6
+"""What one block's piece for another costs. There are blocks² of them, and threads do not help."""
 LARGEST_BLOCK = 2**20
 """In rows. Larger blocks gain nothing."""
 MOST_NODES = 2**31 - 1
@@ -83,9 +83,13 @@ class Plan:
         return max(self.stages.values())
 
     @property
+    def need(self) -> int:
+        return self.driver + self.threads * self.task
+
+    @property
     def cache(self) -> int:
         """Bytes left for keeping blocks in memory."""
-        return max(0, _room(self.budget) - self.driver - self.threads * self.task)
+        return max(0, _room(self.budget) - self.need)
 
     def budget_with(self, task: int) -> int:
         """The budget at which every thread could hold a task of that size."""
@@ -125,37 +129,54 @@ def _fit(
     driver: Callable[[int], int],
     stages: Callable[[int], dict[str, int]],
     disk: int,
-    least: int = 256,
+    seconds: float,
 ) -> Plan:
-    """Pick the rows of a block: `wanted(slots)` or as near as fits, giving up threads last."""
+    """Pick the rows of a block: `wanted(slots)`, or as near as fits.
 
-    def tasks(rows: int) -> dict[str, int]:
-        return {stage: size + TASK_OVERHEAD for stage, size in stages(rows).items()}
-
-    smallest = min(n, LARGEST_BLOCK, max(least, math.ceil(n / MOST_BLOCKS)))
-    counts = [resources.threads] if resources.cluster else range(resources.threads, 0, -1)
-    for threads in counts:
+    More threads leave each a smaller block. Their number is the one at which a pass that takes one
+    thread about `seconds` ends soonest. A budget that needs over √n / 8 blocks is refused.
+    """
+    smallest = min(LARGEST_BLOCK, math.ceil(n / max(32, math.isqrt(n) // 8)))
+    plans, least = [], math.inf
+    for threads in [resources.threads] if resources.cluster else range(1, resources.threads + 1):
         slots = threads * resources.processes
         sizes = range(smallest, max(smallest, min(wanted(slots), n, LARGEST_BLOCK)) + 1)
 
-        def need(rows: int, threads: int = threads) -> int:
-            return driver(rows) + threads * max(tasks(rows).values())
-
-        # The driver's tables shrink as blocks grow, so the need has one minimum on the way up.
-        leanest = min(range(len(sizes))[:: max(1, len(sizes) // 512)], key=lambda i: need(sizes[i]))
-        fitting = bisect.bisect_right(sizes, _room(resources.budget), lo=leanest, key=need)
-        if fitting > leanest:
-            rows = sizes[fitting - 1]
+        def plan(rows: int, threads: int = threads, slots: int = slots) -> Plan:
+            tasks = {stage: size + TASK_OVERHEAD for stage, size in stages(rows).items()}
             blocks = math.ceil(n / rows)
-            return Plan(
-                resources.budget, threads, slots, rows, blocks, driver(rows), tasks(rows), disk
-            )
-    least_budget = format_bytes(_budget_for(need(sizes[leanest])))
-    where = f" on each worker with {threads} threads" if resources.cluster else ""
+            return Plan(resources.budget, threads, slots, rows, blocks, driver(rows), tasks, disk)
+
+        # Some tables shrink as blocks grow, so the need may fall a little before it rises.
+        leanest = min(
+            (smallest << i for i in range(8) if smallest << i in sizes), key=lambda r: plan(r).need
+        )
+        least = min(least, plan(leanest).need)
+        sizes = sizes[leanest - smallest :]
+        fitting = bisect.bisect_right(sizes, _room(resources.budget), key=lambda r: plan(r).need)
+        if not fitting:
+            break
+        plans.append(plan(sizes[fitting - 1]))
+    if plans:
+        return min(
+            plans, key=lambda p: seconds / p.slots + PIECE_SECONDS * max(0, p.blocks**2 - 64)
+        )
+    enough = format_bytes(_budget_for(int(least)))
+    where = f" on each worker with {resources.threads} threads" if resources.cluster else ""
     raise BudgetError(
         f"A memory budget of {format_bytes(resources.budget)} is too small to {job}. "
-        f"It needs at least {least_budget}{where}: pass memory='{least_budget}' or more."
+        f"It needs at least {enough}{where}: pass memory='{enough}' or more."
     )
+
+
+def require_room(budget: int, size: int, job: str, remedy: str) -> None:
+    """Refuse a single step that needs `size` bytes while nothing else runs."""
+    if size > max(_room(budget), TASK_OVERHEAD):  # A smaller step is within any job's least budget.
+        enough = format_bytes(_budget_for(size))
+        raise BudgetError(
+            f"A memory budget of {format_bytes(budget)} is too small to {job}. "
+            f"It needs at least {enough}: pass memory='{enough}' or more, or {remedy}."
+        )
 
 
 def cell_rows(n: int, k: int) -> int:
@@ -194,25 +215,36 @@ def _storing(n: int, entries: int) -> dict[str, int]:
 
 
 def plan_build(
-    resources: Resources, *, n: int, width: int, itemsize: int, k: int, reading: int
+    resources: Resources,
+    *,
+    n: int,
+    width: int,
+    itemsize: int,
+    k: int,
+    reading: int,
+    sampled: bool = True,
 ) -> Plan:
-    """Plan a kNN graph. `reading` is what the source holds in memory during one read."""
+    """Plan a kNN graph.
+
+    `reading` is what the source holds in memory during one read. Only a search that may turn out
+    approximate is `sampled`.
+    """
     row, lists = width * itemsize, 16 * k
     cells = 5 * n // (4 * cell_rows(n, k)) + 1
-    queries = count_queries(n, k)
+    queries = count_queries(n, k) * sampled
     sample = queries * (2 * row + 8 * width + 4 * lists) + queries * (k + 1) // 2 * (row + 64)
     products = 4 * (width + 2) * (min(n, 6 * cell_rows(n, k)) + 192) + 3 * MB
 
     def stages(rows: int) -> dict[str, int]:
         groups, page = count_groups(n, rows), page_rows(n, rows)
-        centroids = cells * (row + max(row, 16 * width) + 256)
+        centroids = cells * (row + 4 * width + 256) * sampled
         holding = rows * (row + lists + 16 + 8 * width // 50)
         probing = rows * 24 * PROBES_HELD + page * (2 * row + 2 * lists + 64)
         searching = holding + rows * 2 * lists + max(holding + rows * row, probing)
         return {
             "read": reading + rows * (3 * row + 32),
             "order": groups * (70 * row + 32 * width) + rows * (2 * row + 96) + page * 2 * row,
-            "sample": centroids + products + sample + page * (2 * row + queries // 2),
+            "sample": products + sample + max(2 * centroids, page * (2 * row + queries // 2)),
             "search": centroids + products + searching,
             "regroup": 12 * n + rows * 2 * lists,
             "weigh": 4 * n + rows * 80 * k,
@@ -224,10 +256,11 @@ def plan_build(
         n=n,
         wanted=lambda slots: max(4096, math.ceil(1.1 * n / (2 * slots))),
         driver=lambda rows: (
-            2 * sample + 24 * cells + 16 * count_groups(n, rows) * math.ceil(n / rows)
+            2 * sample + 48 * cells + 16 * count_groups(n, rows) * math.ceil(n / rows)
         ),
         stages=stages,
         disk=n * (max(2 * row + 32, row + 6 * lists) + 32),
+        seconds=1e-7 * n * (width + 100),
     )
 
 
@@ -243,7 +276,7 @@ def _plan_shuffle(
         driver=lambda rows: 8 * math.ceil(n / rows) ** 2,
         stages=lambda rows: stages(rows * (3 * math.ceil(entries / n) + 2)),
         disk=40 * entries + 32 * n,
-        least=16,
+        seconds=1e-7 * entries,
     )
 
 
@@ -325,7 +358,7 @@ def plan_solve(resources: Resources, sizes: SolveSizes) -> Plan:
             driver=lambda rows: 160 * sizes.seeds + 4 * coarse,
             stages=lambda rows: {"solve": fixed + sizes.block_bytes(rows + 1)},
             disk=sizes.edge_bytes + sizes.vector_bytes(min(sizes.entries, 3 * n)),
-            least=16,
+            seconds=2e-9 * sizes.entries * (columns + 4),
         )
 
     plans = [plan(split) for split in (1, 2, 4, 8, 16)]

@@ -53,7 +53,13 @@ def test_the_quoted_budget_is_the_least_that_works(seed):
 
 
 def test_many_cores_give_way_to_a_small_budget():
-    made = plan.plan_build(
-        plan.Resources(10**9, 128), n=10**7, width=100, itemsize=4, k=12, reading=0
-    )
-    assert 1 < made.threads < 128
+    sizes = plan.SolveSizes(10**7, 18 * 10**7, 100, 50_000, 11, 100, 4)
+    few, many = (plan.plan_solve(plan.Resources(10**9, cores), sizes) for cores in (2, 128))
+    assert many.threads < 8
+    assert many.blocks < 2 * few.blocks
+    assert plan.plan_solve(plan.Resources(10**11, 16), sizes).threads == 16
+
+
+def test_exact_search_is_not_charged_for_a_sample():
+    sizes = {"n": 2000, "width": 4096, "itemsize": 4, "k": 12, "reading": 0}
+    assert plan.plan_build(plan.Resources(500 * plan.MB, 2), **sizes, sampled=False).blocks < 32

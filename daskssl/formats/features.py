@@ -41,6 +41,7 @@ class Features:
     reading: int = 0
     """Bytes that one read holds besides the rows asked for."""
     in_driver: bool = False
+    warnings: tuple[str, ...] = ()
 
     @property
     def working_dtype(self) -> np.dtype[Any]:
@@ -173,6 +174,11 @@ def _read_zarr(array: "zarr.Array[Any]", name: str, start: int, stop: int) -> Ar
 
 def _from_zarr(array: "zarr.Array[Any]", name: str) -> Features:
     chunk = math.prod(array.shards or array.chunks) * array.dtype.itemsize
+    absent = array.nchunks - array.nchunks_initialized if array.store.supports_listing else 0
+    warning = (
+        f"{name} lacks {absent:,} of its {array.nchunks:,} chunks, which read as "
+        f"{array.fill_value}. If that is not what they held, write the array again."
+    )
     return Features(
         name,
         array.shape,
@@ -180,10 +186,13 @@ def _from_zarr(array: "zarr.Array[Any]", name: str) -> Features:
         partial(_cut, partial(_read_zarr, array, name), array.shape),
         reading=3 * max(chunk, _READ_BYTES),
         in_driver=isinstance(array.store, zarr.storage.MemoryStore),
+        warnings=(warning,) if absent > 0 else (),
     )
 
 
 def _ready(number: int, start: int, rows: Array) -> Slab:
+    if np.ma.is_masked(rows):  # A missing value is then refused like any NaN.
+        rows = np.ma.filled(rows.astype(np.float64), np.nan)
     return Slab(number, start, partial(np.asarray, rows))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,9 @@ import pyarrow.compute as pc
 from daskssl.errors import DataError
 from daskssl.formats.cells import unguard_formula
 from daskssl.formats.text import TextTable, read_table
+from daskssl.plan import require_room
 
-_NAMES = {
-    "id": ("id", "node", "node_id", "row", "row_id", "index"),
-    "label": ("label", "class", "category", "target", "y"),
-    "weight": ("weight",),
-}
+_NAMES = {"id": ("id", "node", "node_id"), "label": ("label",), "weight": ("weight", "weights")}
 
 
 @dataclass(frozen=True)
@@ -71,22 +69,49 @@ def from_columns(name: str, columns: Sequence[Any]) -> SeedTable:
                 "all numbers."
             ) from error
         array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-        arrays.append(array.dictionary_decode() if pa.types.is_dictionary(array.type) else array)
+        array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+        arrays.append(array.cast(pa.float64()) if array.type == pa.float16() else array)
     weights = arrays[2] if len(arrays) > 2 else None
     return SeedTable(name, arrays[0], arrays[1], weights, lambda row: f"{name}, entry {row}")
 
 
-def from_parquet(path: Path) -> SeedTable:
+def from_frame(name: str, frame: Any) -> SeedTable:
+    """Without a column named id, the index holds the ids, unless it merely counts the rows."""
+    counts = frame.index.name is None and frame.index.equals(frame.reset_index(drop=True).index)
+    if not {_plain(column) for column in frame.columns} & set(_NAMES["id"]):
+        if frame.shape[1] == 1 or frame.index.name is not None:
+            frame = frame.rename_axis("id").reset_index()
+        elif not counts and "label" in map(_plain, frame.columns):
+            raise DataError(
+                f"{name} has no column named id, and it is not clear whether its index or a column "
+                "holds the ids. Name that column id, or call rename_axis('id')."
+            )
+    return from_columns(name, [frame.iloc[:, i] for i in pick_columns(name, list(frame.columns))])
+
+
+def _require_room(path: Path, budget: int, size: int, rows: int) -> None:
+    remedy = "keep only the labeled rows and the columns id and label"
+    require_room(budget, 5 * size + 100 * rows, f"read {path}", remedy)
+
+
+def from_parquet(path: Path, budget: int) -> SeedTable:
     import pyarrow.parquet
 
     try:
-        table = pyarrow.parquet.read_table(path)
+        with pyarrow.parquet.ParquetFile(path) as file:
+            header = file.schema_arrow.names
+            names = [header[i] for i in pick_columns(str(path), header)]
+            _require_room(path, budget, 0, file.metadata.num_rows)
+            table = file.read(names)
     except pa.ArrowException as error:
         raise DataError(f"{path} is not a whole Parquet file ({error}). Write it again.") from error
-    return from_columns(str(path), [table[i] for i in pick_columns(str(path), table.column_names)])
+    return from_columns(str(path), [table[name] for name in names])
 
 
-def from_text(path: Path) -> SeedTable:
+def from_text(path: Path, budget: int) -> SeedTable:
+    with path.open("rb") as file:
+        parts = [(len(part), part.count(b"\n")) for part in iter(partial(file.read, 2**20), b"")]
+    _require_room(path, budget, sum(size for size, _ in parts), sum(count for _, count in parts))
     table = read_table(path)
     columns = [column for column in table.columns if pc.any(pc.not_equal(column, "")).as_py()]
     columns = columns if len(columns) > 1 else table.columns[:2]
@@ -99,6 +124,14 @@ def from_text(path: Path) -> SeedTable:
         warnings.append(
             f"{path}, line {table.lines[0]}: {first} was read as a header. If it is a seed, mend "
             "its id; if not, name the columns id and label to say so."
+        )
+    if (
+        first in (["0", "1"], ["0", "1", "2"])
+        and not pc.any(pc.utf8_is_digit(columns[1][1:])).as_py()
+    ):
+        warnings.append(
+            f"{path}, line {table.lines[0]}: {first} was read as a seed. If it is the header that "
+            "pandas writes for unnamed columns, remove it."
         )
     if has_header:
         columns = [columns[i][1:] for i in pick_columns(str(path), first)]

@@ -38,10 +38,10 @@ class Seeds:
         return bool((np.diff(self.rows) == 0).any())
 
 
-def read_seeds(source: object, nodes: int) -> Seeds:
+def read_seeds(source: object, nodes: int, budget: int = sys.maxsize) -> Seeds:
     """A row without a label or of weight 0 is no seed. A repeated pair keeps its top weight."""
-    table = _as_table(source, nodes)
-    labeled = np.flatnonzero(_has_label(table))
+    table = _as_table(source, nodes, budget)
+    labeled = np.flatnonzero(_has_label(table, nodes))
     weights = _weights(table, labeled)
     labeled, weights = labeled[weights > 0], weights[weights > 0]
     if not len(labeled):
@@ -76,9 +76,9 @@ def read_seeds(source: object, nodes: int) -> Seeds:
     return Seeds(*columns, classes.to_pylist(), report, warnings)
 
 
-def _as_table(source: Any, nodes: int) -> SeedTable:
+def _as_table(source: Any, nodes: int, budget: int) -> SeedTable:
     if isinstance(source, str | os.PathLike):
-        return _from_file(source, nodes)
+        return _from_file(source, nodes, budget)
     if isinstance(source, Mapping):
         many = (list, tuple, set, frozenset)
         source = [(k, x) for k, v in source.items() for x in (v if isinstance(v, many) else [v])]
@@ -86,12 +86,8 @@ def _as_table(source: Any, nodes: int) -> SeedTable:
         picked = seed_tables.pick_columns(_GIVEN, source.column_names)
         return from_columns(_GIVEN, [source[i] for i in picked])
     if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
-        source = source.reset_index() if source.index.name or source.shape[1] == 1 else source
-        picked = seed_tables.pick_columns(_GIVEN, list(source.columns))
-        return from_columns(_GIVEN, [source.iloc[:, i] for i in picked])
+        return seed_tables.from_frame(_GIVEN, source)
     if pandas and isinstance(source, pandas.Series):
-        if source.dtype.kind in "if" and len(source) == nodes:
-            source = source[source != -1]
         return from_columns(_GIVEN, [source.index, source])
     if isinstance(source, list | tuple) and all(isinstance(row, list | tuple) for row in source):
         if {len(row) for row in source} not in ({2}, {3}, set()):
@@ -102,13 +98,13 @@ def _as_table(source: Any, nodes: int) -> SeedTable:
     return _from_array(_GIVEN, source if hasattr(source, "shape") else np.asarray(source), nodes)
 
 
-def _from_file(source: object, nodes: int) -> SeedTable:
+def _from_file(source: object, nodes: int, budget: int) -> SeedTable:
     path = local_path(source, "seeds")
     with file_errors(path):
         if path.suffix.lower() == ".parquet" and path.stat():
-            return seed_tables.from_parquet(path)
+            return seed_tables.from_parquet(path, budget)
         if path.suffix.lower() != ".npy":
-            return seed_tables.from_text(path)
+            return seed_tables.from_text(path, budget)
         try:
             array = np.lib.format.open_memmap(path, mode="r")
         except (ValueError, EOFError) as error:
@@ -129,9 +125,9 @@ def _from_array(name: str, array: Any, nodes: int) -> SeedTable:
         )
     ids, labels = [], []
     for start in range(0, nodes, 2**22):
-        part = np.asarray(array[start : start + 2**22])
-        ids.append(start + np.flatnonzero(part != -1))
-        labels.append(part[ids[-1] - start].astype(part.dtype.newbyteorder("=")))
+        part = np.ma.asarray(array[start : start + 2**22])
+        ids.append(start + np.flatnonzero((part != -1).filled(False)))
+        labels.append(part.data[ids[-1] - start].astype(part.dtype.newbyteorder("=")))
     return from_columns(name, [np.concatenate(ids), np.concatenate(labels)])
 
 
@@ -143,7 +139,8 @@ def _is_number(array: Any) -> bool:
     return bool(pa.types.is_integer(array.type) or pa.types.is_floating(array.type))
 
 
-def _has_label(table: SeedTable) -> Array:
+def _has_label(table: SeedTable, nodes: int) -> Array:
+    """Where every node is listed, -1 means unlabeled as it does in an array."""
     labels = table.labels
     if _is_text(labels):
         absent = pc.equal(labels, "").fill_null(True)
@@ -151,6 +148,8 @@ def _has_label(table: SeedTable) -> Array:
         absent = labels.is_null(nan_is_null=True)
     else:
         raise DataError(f"{table.name} has labels of type {labels.type}. Give text or numbers.")
+    if len(labels) == nodes:
+        absent = pc.or_kleene(absent, pc.is_in(labels.cast(pa.string()), pa.array(["-1", "-1.0"])))
     return np.asarray(~absent.to_numpy(zero_copy_only=False))
 
 

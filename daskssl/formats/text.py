@@ -61,8 +61,13 @@ def read_table(path: Path) -> TextTable:
     lines = np.delete(np.arange(1, len(table) + len(skipped) + 1), [n - 1 for n in skipped])
     columns = [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]
     filled = np.sum([pc.utf8_length(column).to_numpy() > 0 for column in columns], axis=0)
-    error_cell = pc.match_substring_regex(columns[0], _SPREADSHEET_ERROR)
-    comment = pc.and_not(pc.starts_with(columns[0], "#"), error_cell).to_numpy(zero_copy_only=False)
+    # Below the first row, a full one is a comment only if a space follows the sign: #ai is a tag.
+    comment, remark, error_cell = (
+        pc.match_substring_regex(columns[0], pattern).to_numpy(zero_copy_only=False)
+        for pattern in ("^#", r"^#+(\s|$)", _SPREADSHEET_ERROR)
+    )
+    comment &= ~error_cell
+    comment &= remark | (filled < 2) | (np.cumsum((filled > 1) & ~comment) == 0)
     # Above the first row with a value beyond its first cell stand titles, padded with separators.
     full = (filled > (pc.utf8_length(columns[0]).to_numpy() > 0)) & ~comment
     first_line = lines[full.argmax()] if full.any() else 0

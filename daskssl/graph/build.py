@@ -123,6 +123,7 @@ class Settings:
             itemsize=source.working_dtype.itemsize,
             k=self.edges.k,
             reading=source.reading,
+            sampled=choose_search(self.search, n, width, self.edges.k) != "exact",
         )
 
     def describe(self) -> dict[str, Any]:
@@ -163,7 +164,7 @@ def _build(run: Run, draft: Draft, source: Features, settings: Settings) -> None
 
     order += [Piece(f"blank-{slab}", size) for slab, size in enumerate(spool.blanks)]
     graph, counts = write_graph(run, scratch, draft, spans, order, np.union1d(cells, n))
-    warnings = []
+    warnings = list(source.warnings)
     if spool.rows < n:
         warnings.append(
             f"{n - spool.rows:,} rows are zero vectors, which have no cosine distance. "

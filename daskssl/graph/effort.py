@@ -76,7 +76,8 @@ def _count_nearer(
 ) -> Array:
     """Count, for each of ``points[viewers]``, the centroids nearer than that of its `cells`."""
     origin = centroids.mean(axis=0, dtype=np.float64)
-    targets = (centroids - origin) * scale
+    targets = centroids - origin
+    targets *= scale
     halves = np.einsum("ij,ij->i", targets, targets) / 2
     distinct, which = np.unique(viewers, return_inverse=True)
     counts, step = np.zeros(len(viewers), np.int32), max(8, 2**17 // len(centroids))

@@ -41,18 +41,19 @@ def transitions(
 
 
 @kernel
-def relative_residuals(x: Array, r: Array, weights: Array, floor: float, out: Array) -> None:
-    """Write each row's largest weighted residual over its best weighted score.
-
-    A row whose best score is below `floor` gets infinity.
-    """
-    for i in range(len(out)):
-        best = unweighted = error = 0.0
+def row_peaks(x: Array, r: Array, weights: Array, floor: float) -> tuple[Array, Array]:
+    """Return each row's best weighted score, or 0 if x is below `floor` there, and its largest
+    weighted residual."""
+    best, error = np.zeros(len(x)), np.zeros(len(x))
+    for i in range(len(x)):
+        unweighted = 0.0
         for c in range(len(weights)):
-            error = max(error, abs(r[i, c]) * weights[c])
-            if x[i, c] * weights[c] > best:
-                best, unweighted = x[i, c] * weights[c], x[i, c]
-        out[i] = error / best if unweighted >= floor else np.inf
+            error[i] = max(error[i], abs(r[i, c]) * weights[c])
+            if x[i, c] * weights[c] > best[i]:
+                best[i], unweighted = x[i, c] * weights[c], x[i, c]
+        if unweighted < floor:
+            best[i] = 0
+    return best, error
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -23,7 +23,7 @@ from daskssl.runtime.resources import find_resources
 from daskssl.runtime.run import running
 from daskssl.solvers.options import Stopping, choose_stopping
 from daskssl.solvers.prepare import prepare
-from daskssl.solvers.solve import solve
+from daskssl.solvers.solve import NeedsFloat64, solve
 from daskssl.store.paths import PathLike, WorkFolder
 
 
@@ -80,14 +80,26 @@ def propagate(
     """
     stopping = choose_stopping(solver, tol, max_iter, iterations)
     job = plan_job(graph, seeds, method, balance, stopping, memory)
-    result = announce(_run(job, scratch, progress=progress))
+    try:
+        result = _run(job, scratch, progress=progress)
+    except NeedsFloat64:
+        sizes, stopping = replace(job.sizes, itemsize=8), replace(stopping, itemsize=8)
+        plan = plan_solve(find_resources(memory), sizes)
+        result = _run(
+            replace(job, stopping=stopping, sizes=sizes, plan=plan), scratch, progress=progress
+        )
+    announce(result)
     if not (stopping.fixed or result.report["converged"]):
-        faster = ", use solver='cg'" if stopping.solver == "jacobi" else ""
+        remedy = "Raise max_iter or loosen tol"
+        if stopping.solver == "jacobi":
+            remedy += ", or use solver='cg'"
+        elif not result.report["residual"] <= 1:
+            remedy += ". If the seeds count for little beside the edges, raise mu or lower mu2"
         error = NotConverged(
             f"{type(job.method).__name__} on {job.graph.path} did not converge: after "
             f"{result.report['iterations']:,} iterations the residual is "
             f"{result.report['residual']:.1e}, above tol = {stopping.tol:g}, so the labels may be "
-            f"wrong. Raise max_iter{faster} or loosen tol."
+            f"wrong. {remedy}."
         )
         error.result = result
         raise error
@@ -135,7 +147,7 @@ def plan_job(
     if method is not None and not isinstance(method, Method):
         raise UsageError(f"method is {method!r}. Give a method such as daskssl.GRF() or MAD().")
     stored, resources = graph._stored, find_resources(memory)
-    found = read_seeds(seeds, stored.nodes)
+    found = read_seeds(seeds, stored.nodes, resources.budget)
     warnings, classes = list(found.warnings), len(found.classes)
     if classes == 1 and isinstance(method, GRF):
         warnings.append(

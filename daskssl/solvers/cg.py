@@ -23,7 +23,7 @@ class ConjugateGradients:
 
     def __init__(self, problem: Problem, sweeper: Sweeper) -> None:
         self._problem, self._sweeper = problem, sweeper
-        self._inverse = prepare_levels(sweeper.run, problem) if problem.cells else np.zeros((1, 1))
+        self._inverse = prepare_levels(sweeper.run, problem)
         self._state = self._scores = ""
         self.norms = np.empty(0)
 
@@ -120,7 +120,7 @@ def _publish(problem: Problem, name: str, block: int, state: sweeps.Krylov) -> A
     """Store the state, share r and s as their clumps move them, and return the clumps' sums."""
     clumps, dots = clumps_of(problem, block), sweeps.padded(np.zeros((3, problem.columns)), float)
     moves = np.zeros((2 * len(clumps.stiffness), dots.shape[1]), problem.dtype)
-    if problem.cells:
+    if problem.probed:
         move_clumps(clumps, state.r, state.s, moves, dots)
 
     def moved(rows: Array) -> list[Array]:

@@ -27,18 +27,22 @@ def own_cells(problem: Problem, cells: Array, block: int) -> slice:
 
 
 def clumps_of(problem: Problem, block: int) -> Clumps:
-    if problem.cells:
+    if problem.probed:
         return Clumps(*problem.blocks.lasting.get(f"clumps-{block}", 4))
     return no_clumps(problem.blocks.size(block), problem.dtype)
 
 
 def prepare_levels(run: Run, problem: Problem) -> Array:
-    """Store each block's clumps, and return (Zᵀ K Z)⁻¹ for the cells.
+    """Store each block's clumps if any row is slow, and return (Zᵀ K Z)⁻¹ for the cells.
 
     Its row and column for cell 0, which holds the fixed nodes, are empty.
     """
     size = problem.cells + 1
     matrix, inverse = np.zeros((size, size)), np.zeros((size, size))
+    if problem.probed:
+        run.sweep("prepare", partial(_store_clumps, problem), len(problem.blocks))
+    if not problem.cells:
+        return inverse
     for cells, rows in run.sweep("prepare", partial(_rows, problem), len(problem.blocks)):
         matrix[cells] += rows
     used = np.flatnonzero(matrix.diagonal() > 0)
@@ -49,9 +53,13 @@ def prepare_levels(run: Run, problem: Problem) -> Array:
     return inverse
 
 
+def _store_clumps(problem: Problem, block: int) -> None:
+    clumps = find_clumps(problem.operator(block), _CLUMP_SHIFT)
+    problem.blocks.lasting.put(f"clumps-{block}", clumps)
+
+
 def _rows(problem: Problem, block: int) -> tuple[slice, Array]:
     operator, cells = problem.operator(block), problem.cells_of(block)
-    problem.blocks.lasting.put(f"clumps-{block}", find_clumps(operator, _CLUMP_SHIFT))
     own = own_cells(problem, cells, block)
     rows = np.zeros((own.stop - own.start, problem.cells + 1))
     sweeps.coarsen(operator, cells, own.start, _CELL_SHIFT, rows)

@@ -16,11 +16,8 @@ class Stopping:
     max_iter: int
     fixed: bool
     """Whether to make exactly `max_iter` sweeps from the seeds."""
-
-    @property
-    def itemsize(self) -> int:
-        """float32 vectors reach the default tolerance. A tighter one takes float64."""
-        return 4 if self.tol >= TOL else 8
+    itemsize: int = 4
+    """Of the vectors. float32 reaches the default tolerance, and a tighter one takes float64."""
 
 
 def choose_stopping(
@@ -28,12 +25,10 @@ def choose_stopping(
 ) -> Stopping:
     require_choice("solver", solver, SOLVERS)
     if iterations is None:
-        return Stopping(
-            "cg" if solver == "auto" else solver,
-            TOL if tol is None else require_number("tol", tol, above=0, below=1),
-            MAX_ITER if max_iter is None else require_count("max_iter", max_iter),
-            fixed=False,
-        )
+        tol = TOL if tol is None else require_number("tol", tol, above=0, below=1)
+        max_iter = MAX_ITER if max_iter is None else require_count("max_iter", max_iter)
+        solver = "cg" if solver == "auto" else solver
+        return Stopping(solver, tol, max_iter, fixed=False, itemsize=4 if tol >= TOL else 8)
     if solver == "cg" or tol is not None or max_iter is not None:
         raise UsageError(
             "iterations asks for exactly that many Jacobi sweeps, so solver='cg', tol and max_iter "

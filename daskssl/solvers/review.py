@@ -1,8 +1,10 @@
 """Judges each node's scores, since a norm over all nodes hides the faint and the weakly tied.
 
-A node is *settled* when its own residual is small beside its own best score, that score is clear
-of underflow, and both the probe and the sum of its scores are right. Scores are compared as
-balancing will weigh them.
+A node *passes* when its residual is small beside its own best score, that score is clear of
+underflow, and both the probe and the sum of its scores are right. If every node passed, every score
+would be right. But the residual of one that fails is yet to arrive elsewhere, where by the maximum
+principle it adds at most that residual over its row's leak. So a node is *settled* when it passes
+and its best score is far above that *threat*. Scores are compared as balancing will weigh them.
 """
 
 from collections.abc import Callable
@@ -12,12 +14,14 @@ from functools import partial
 import numpy as np
 
 from daskssl.kernels.jit import Array
-from daskssl.kernels.rows import relative_residuals
+from daskssl.kernels.rows import row_peaks
 from daskssl.solvers.exchange import Sweeper
 from daskssl.solvers.problem import Problem, probe_solution
 
 Balance = Callable[[Array], Array]
 """From each class's total score on the unlabeled nodes to the factor that weighs the class."""
+_LEAST_LEAK = 1e-3
+"""Rows that leak less lose their errors to neighbors, and the probe watches over them."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Review:
 
     name: str
     norms: Array
+    threat: float
     settled: int
     """Among the reached nodes."""
     unsettled: int
@@ -36,13 +41,17 @@ class Review:
 
 
 def review(problem: Problem, sweeper: Sweeper, scores: str, balance: Balance, tol: float) -> Review:
-    strictness = min(max(1e-4, 10 * tol), 1e-2)
+    strictness = min(max(1e-7, 10 * tol), 1e-2)
     _, masses = sweeper.sweep("review", partial(_mass, problem, scores, strictness))
     weights = balance(np.sum(masses, axis=0)) / problem.gains
-    task = partial(_judge, problem, scores, weights / weights.max(), strictness)
-    name, found = sweeper.sweep("review", task)
-    sums, counts = zip(*found, strict=True)
-    return Review(name, problem.norms(sums), *np.sum(counts, axis=0).tolist())
+    task = partial(_test, problem, scores, weights / weights.max(), strictness)
+    tested, found = sweeper.sweep("review", task)
+    sums, threats = zip(*found, strict=True)
+    threat = 0.0 if problem.totals else max(threats)  # Scores with a known sum are never faint.
+    judge = partial(_judge, problem, scores, tested, threat / (10 * strictness))
+    name, counts = sweeper.sweep("review", judge)
+    sweeper.discard(tested)
+    return Review(name, problem.norms(sums), threat, *np.sum(counts, axis=0).tolist())
 
 
 def _plausible(problem: Problem, x: Array, strictness: float, block: int) -> Array:
@@ -68,21 +77,37 @@ def _mass(problem: Problem, scores: str, strictness: float, _: str, block: int) 
     )
 
 
-def _judge(
+def _test(
     problem: Problem, scores: str, weights: Array, strictness: float, new: str, block: int
-) -> tuple[Array, list[int]]:
+) -> tuple[Array, float]:
+    """Write each row's relative residual, and its best score if it passes. Return the threat."""
     x, r, sums = problem.residual(scores, block)
-    noise = np.empty(len(x), np.float32)
-    relative_residuals(x, r, weights, float(np.finfo(x.dtype).tiny) * 1e5, noise)
+    best, error = row_peaks(x, r, weights, float(np.finfo(x.dtype).tiny) * 1e5)
     del r
     operator = problem.operator(block)
-    good = (noise <= strictness) & _plausible(problem, x, strictness, block)
-    free = operator.mass > 0
-    unsettled = free & ~good
-    noise[~free] = 0
+    with np.errstate(all="ignore"):
+        noise = np.where(best > 0, error / best, np.inf).astype(np.float32)
+    noise[operator.mass == 0] = 0
+    fails = ~(noise <= strictness)
+    best[fails | ~_plausible(problem, x, strictness, block)] = 0
+    problem.blocks.write(new, block, [noise, best])
+    return sums, float(
+        (error[fails] / np.maximum(operator.leak[fails], _LEAST_LEAK)).max(initial=0)
+    )
+
+
+def _judge(
+    problem: Problem, scores: str, tested: str, floor: float, new: str, block: int
+) -> list[int]:
+    (x,), (noise, best) = (
+        problem.blocks.read(scores, block, 1),
+        problem.blocks.read(tested, block, 2),
+    )
+    operator = problem.operator(block)
+    settled = (operator.mass > 0) & (best > floor)
+    unsettled = (operator.mass > 0) & ~settled
     problem.blocks.write(new, block, [x, noise, unsettled], [without(x, unsettled)])
-    entries = np.diff(operator.indptr)[unsettled].sum()
-    return sums, [(free & good).sum(), unsettled.sum(), entries]
+    return [settled.sum(), unsettled.sum(), np.diff(operator.indptr)[unsettled].sum()]
 
 
 def without(x: Array, unsettled: Array) -> Array:

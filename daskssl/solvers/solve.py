@@ -20,6 +20,12 @@ from daskssl.solvers.review import Balance, Review, review
 _FEW = 0.02
 _PATIENCE = 3
 """Stretches that settle only a few nodes, before the rest are given up."""
+_ASTRAY = 30
+"""A residual that grows this much shows a system too near singular for float32."""
+
+
+class NeedsFloat64(Exception):
+    """The solve should start again with wider vectors."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,8 @@ class _Course:
             self.solver.step()
             self.iterations += 1
             residual = self.relative(self.solver.norms)
+            if residual > _ASTRAY and stopping.itemsize == 4 and stopping.solver == "cg":
+                raise NeedsFloat64
             done = math.log(max(residual, stopping.tol)) / math.log(stopping.tol)
             self.sweeper.run.bars.show(
                 "iterate",
@@ -116,7 +124,7 @@ class _Course:
         return stage
 
     def settle(self, best: _Stage, entries: int) -> tuple[_Stage, str | None]:
-        """Return the converged stage with the fewest unsettled nodes, and its islands' key."""
+        """Return the best converged stage, and the key of its islands."""
         stalls, fresh = 0, True
         while best.review.unsettled:
             done, found = self.iterations, best.review
@@ -132,11 +140,13 @@ class _Course:
             goal = self.relative(self.solver.norms) / 4
             self.iterate(goal, done + max(3, done // 8), done + max(50, done // 2))
             stage = self.review()
-            gain = found.unsettled - stage.review.unsettled
-            fresh = gain > 0 and stage.residual <= self.stopping.tol
-            stalls = (
-                0 if fresh and gain > _FEW * min(found.settled, found.unsettled) else stalls + 1
+            gain, calmer = (
+                found.unsettled - stage.review.unsettled,
+                stage.review.threat < found.threat / 2,
             )
+            fresh = (gain > 0 or calmer) and stage.residual <= self.stopping.tol
+            headway = calmer or gain > _FEW * min(found.settled, found.unsettled)
+            stalls = 0 if fresh and headway else stalls + 1
             self.sweeper.discard((found if fresh else stage.review).name)
             best = stage if fresh else best
             if stalls == _PATIENCE - 1:

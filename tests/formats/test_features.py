@@ -50,6 +50,13 @@ def test_the_input_is_not_changed(build):
     np.testing.assert_array_equal(x, X)
 
 
+def test_a_zarr_array_that_lacks_chunks_is_pointed_out(build, tmp_path):
+    path = zarr_path(tmp_path, chunks=(50, 7))
+    (tmp_path / "x.zarr/c/1/0").unlink()
+    with pytest.warns(UserWarning, match="lacks 1 of its 5 chunks"):
+        build(path)
+
+
 def truncated(folder):
     path = saved(folder, X)
     path.write_bytes(path.read_bytes()[:-9])
@@ -72,6 +79,7 @@ def group(folder):
         (lambda _: X * 1e200, "Rescale"),
         (lambda _: X * 1e-200, "Multiply"),
         (lambda _: np.ma.masked_equal(X, 5), "every value present"),
+        (lambda _: da.ma.masked_equal(da.from_array(X), X[3, 2]), "NaN in row"),
         (lambda _: scipy.sparse.csr_array(X), "dense"),
         (lambda _: (x := da.from_array(X))[x[:, 0] > 5], "compute_chunk_sizes"),
         (lambda _: "s3://bucket/x.zarr", "local or shared disk"),

@@ -32,6 +32,10 @@ IN_MEMORY = {
     "categories": FRAME.astype({"label": "category"}),
     "series": pd.Series([3, 7], [4, 1]),
     "series of all rows": pd.Series([-1, 7, -1, -1, 3, -1]),
+    "frame of all rows": pd.DataFrame({"label": [-1, 7, -1, -1, 3, -1]}),
+    "frame that keeps its index as a column": FRAME.set_index("id", drop=False),
+    "masked array": np.ma.masked_equal([0, 7, 0, 0, 3, 0], 0),
+    "float16 labels": FRAME.astype({"label": "f2"}),
     "arrow": pa.Table.from_pandas(FRAME),
 }
 
@@ -81,6 +85,20 @@ def test_weights(text, tmp_path):
     assert entries(written(tmp_path, text)) == [(0, "a", 0.5), (1, "b", 2)]
 
 
+def test_a_label_may_begin_like_a_comment(tmp_path):
+    path = written(tmp_path, "#by,hand\nlabel,id\n#ai,3\n# not,this\nml,4\n")
+    assert entries(path) == [(3, "#ai", 1), (4, "ml", 1)]
+
+
+def test_the_header_of_unnamed_pandas_columns_is_pointed_out(tmp_path):
+    assert "header that pandas" in read_seeds(written(tmp_path, "0,1\n3,cat\n"), 6).warnings[0]
+
+
+def test_a_file_too_large_for_the_budget_is_refused_unread(tmp_path):
+    with pytest.raises(daskssl.BudgetError, match=r"seeds\.csv.*at least"):
+        read_seeds(written(tmp_path, "0,a\n" * 10**6), 6, budget=400 * 10**6)
+
+
 def test_a_mapping_may_give_several_labels():
     assert entries({0: ["b", "a"], 1: "a", 2: None}) == [(0, "a", 1), (0, "b", 1), (1, "a", 1)]
 
@@ -109,6 +127,8 @@ def test_ids_that_are_no_row_numbers_are_counted_and_never_merged(tmp_path):
         ('0,a\n1,"b\n2,c\n3,d\n', "line 2: a quoted value"),
         ("0,a,1,x\n", "4 columns and no header"),
         ("left,middle,right\n0,a,1\n", "Name them id and label"),
+        ("id,x,y,cell_type\n0,1,2,a\n", "which is the label"),
+        ("index,sample,label\n0,4,a\n", "which is the id"),
         ("a\nb\n", "single column"),
         ("id,label\n", "no seeds"),
         (b"PK\x03\x04\x00\x00", "not a text file"),
@@ -128,6 +148,7 @@ def test_bad_files_name_the_cause_and_the_line(text, message, tmp_path):
         ([(0, "a"), (1, "b", 2)], "uneven"),
         ([(0, "a", float("nan"))], "entry 0: the weight"),
         (None, "integer array"),
+        (pd.DataFrame({"label": ["a", "b"], "votes": [3, 5]}, [1, 2]), "its index or a column"),
     ],
 )
 def test_bad_seeds_are_refused(source, message):

@@ -34,6 +34,46 @@ def test_weakly_tied_nodes_get_the_right_label(method, seed, build, limit):
     np.testing.assert_array_equal(table["label"][clear], exact.argmax(axis=1)[clear])
 
 
+def path_and_star():
+    """Balancing makes much of A, which is slow to reach the nodes that B's faint scores hold."""
+    w = np.zeros((401, 401))
+    w[range(99), range(1, 100)] = w[80, 100] = w[100, 101:] = 1
+    return w + w.T, [(0, 0), (101, 1)]
+
+
+def path_and_weak_seed():
+    w = path_graph(101).toarray()
+    w[99, 100] = w[100, 99] = 0
+    w[80, 100] = w[100, 80] = 1e-12
+    return w, [(0, 0), (100, 1)]
+
+
+@pytest.mark.parametrize("method", METHODS, ids=name_of)
+@pytest.mark.parametrize("make", [path_and_star, path_and_weak_seed])
+@pytest.mark.parametrize("balance", ["auto", "none"])
+def test_a_class_that_has_yet_to_arrive_is_waited_for(method, make, balance, load):
+    w, seeds = make()
+    y = reference.seed_matrix(len(w), seeds)
+    exact = reference.limit_by_squaring(w, y, method)
+    exact = reference.balanced(exact, y) if balance == "auto" else exact
+    table, free = (
+        daskssl.propagate(load(w), seeds, method, balance=balance).to_pandas(),
+        ~y.any(axis=1),
+    )
+    shares = exact.max(axis=1) / exact.sum(axis=1)
+    np.testing.assert_allclose(table["score"][free], shares[free], atol=0.01)
+    clear = free & (shares > 0.51)
+    np.testing.assert_array_equal(table["label"][clear], exact.argmax(axis=1)[clear])
+
+
+def test_a_system_too_near_singular_for_float32_is_solved_in_float64(build, load):
+    w = build(blobs(np.random.default_rng(0), 400, 5, apart=1)[0]).to_scipy().toarray() > 0
+    w, seeds = w * 2.0**33, [(i, i % 3) for i in range(9)]
+    scores = daskssl.propagate(load(w), seeds, daskssl.MAD()).scores.compute()
+    expected = reference.scores(w, reference.seed_matrix(400, seeds), daskssl.MAD())
+    np.testing.assert_allclose(scores, expected, rtol=1e-3)
+
+
 def weakly_held_path():
     w = path_graph(4001).tolil()
     w[3, 4] = w[4, 3] = 1e-25
@@ -104,7 +144,7 @@ def test_the_coarse_levels_save_iterations(build, monkeypatch):
 
     def without_levels(*arguments):
         problem, report = prepare(*arguments)
-        return replace(problem, cells=0), report
+        return replace(problem, cells=0, probed=False), report
 
     monkeypatch.setattr(propagate, "prepare", without_levels)
     plain = daskssl.propagate(graph, seeds)
