@@ -41,7 +41,7 @@ def daskssl_command(*arguments: object) -> Measured:
             time.sleep(0.01)
         seconds = time.perf_counter() - start
         out.seek(0), messages.seek(0)
-        if process.returncode not in (0, 4):
+        if process.returncode:
             sys.stderr.buffer.write(messages.read())
             raise subprocess.CalledProcessError(process.returncode, command)
         return Measured(seconds, peak, read, json.load(out))

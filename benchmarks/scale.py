@@ -22,7 +22,7 @@ def scipy_product(graph: Path) -> float:
     """Seconds for one in-memory product of the graph, in the user's order, with ten classes."""
     w = daskssl.open_graph(graph).to_scipy()
     scores, times = np.ones((w.shape[0], 10), np.float32), []
-    for _ in range(3):
+    for _ in range(2):
         start = time.perf_counter()
         w @ scores
         times.append(time.perf_counter() - start)
@@ -35,11 +35,8 @@ def measure(folder: Path, n: int, width: int, memory: str) -> dict[str, float]:
     datasets.write_seeds(seeds, datasets.draw_seeds(truth, each=100), truth)
     built = daskssl_command("build", folder / "x.npy", graph, "--memory", memory)
     (folder / "x.npy").unlink()
-    label = ("label", graph, "--seeds", seeds, "--out", out, "--memory", memory, "--overwrite")
-    # Two runs that differ only in their iterations give the cost of one.
-    short, longer = (daskssl_command(*label, "--max-iter", count) for count in (2, 12))
-    labeled = daskssl_command(*label)
-    iterating = [run.report["seconds"]["iterate"] for run in (short, longer)]
+    labeled = daskssl_command("label", graph, "--seeds", seeds, "--out", out, "--memory", memory)
+    iterations = labeled.report["iterations"]
     return {
         "rows": n,
         "edges": built.report["edges"],
@@ -50,9 +47,9 @@ def measure(folder: Path, n: int, width: int, memory: str) -> dict[str, float]:
         "label MB": labeled.peak_bytes / 1e6,
         "accuracy": accuracy(out, truth),
         "blocks": labeled.report["plan"]["blocks"],
-        "iterations": labeled.report["iterations"],
-        "MB read an iteration": (longer.read_bytes - short.read_bytes) / 1e7,
-        "s an iteration": (iterating[1] - iterating[0]) / 10,
+        "iterations": iterations,
+        "MB read an iteration": labeled.read_bytes / 1e6 / iterations,
+        "s an iteration": labeled.report["seconds"]["iterate"] / iterations,
         "s SciPy product": scipy_product(graph),
     }
 
@@ -81,6 +78,7 @@ def main() -> None:
     parser.add_argument("--folder", help="where the data go; by default the temporary folder")
     parser.add_argument("--plot", type=Path)
     options, results = parser.parse_args(), []
+    daskssl_command("demo")  # Compiles.
     for n in options.rows:
         with tempfile.TemporaryDirectory(dir=options.folder) as folder:
             results.append(measure(Path(folder), n, options.features, options.memory))

@@ -232,19 +232,20 @@ def plan_build(
     row, lists = width * itemsize, 16 * k
     cells = 5 * n // (4 * cell_rows(n, k)) + 1
     queries = count_queries(n, k) * sampled
-    sample = queries * (2 * row + 8 * width + 4 * lists) + queries * (k + 1) // 2 * (row + 64)
+    sample = queries * max(2 * row + 8 * width + 4 * lists, (k + 1) * (row + 64) // 2)
     products = 4 * (width + 2) * (min(n, 6 * cell_rows(n, k)) + 192) + 3 * MB
 
     def stages(rows: int) -> dict[str, int]:
         groups, page = count_groups(n, rows), page_rows(n, rows)
         centroids = cells * (row + 4 * width + 256) * sampled
+        ranking = cells * (row + 8 * width) * sampled
         holding = rows * (row + lists + 16 + 8 * width // 50)
         probing = rows * 24 * PROBES_HELD + page * (2 * row + 2 * lists + 64)
         searching = holding + rows * 2 * lists + max(holding + rows * row, probing)
         return {
             "read": reading + rows * (3 * row + 32),
             "order": groups * (70 * row + 32 * width) + rows * (2 * row + 96) + page * 2 * row,
-            "sample": products + sample + max(2 * centroids, page * (2 * row + queries // 2)),
+            "sample": products + sample + max(ranking, page * (2 * row + queries // 2)),
             "search": centroids + products + searching,
             "regroup": 12 * n + rows * 2 * lists,
             "weigh": 4 * n + rows * 80 * k,
@@ -313,13 +314,13 @@ class SolveSizes:
 
     @property
     def row_bytes(self) -> int:
-        """Eight vectors in and out of a sweep, or the float64 arrays that judge the scores."""
-        return self.columns * (8 * self.itemsize + 16) + 2 * self.padded_bytes + 160
+        """Nine vectors in and out of a sweep, or the float64 arrays that judge the scores."""
+        return self.columns * max(9 * self.itemsize, 40) + self.padded_bytes + 120
 
     @property
     def entry_bytes(self) -> int:
         """An edge while it is prepared, or with the boundary row that it may bring."""
-        return max(40, 24 + (self.columns + 1) * self.itemsize)
+        return max(56, 14 + (self.columns + 1) * self.itemsize)
 
     def block_bytes(self, rows: int) -> int:
         """The share of a block of `rows` average rows. A block may exceed it by one row."""

@@ -66,11 +66,17 @@ def residual(k: Operator, u: Array, b: Array, out: Array, sums: Array) -> None:
 
 
 @kernel
-def moved_rows(v: Array, rows: Array, clump: Array, moves: Array, which: int, out: Array) -> None:
-    """Write some rows of r (`which` is 0) or of s (1), each plus its clump's move."""
-    for i in range(len(out)):
-        for c in range(0, out.shape[1], WIDTH):
-            store(out, i, c, load(v, rows[i], c) + load(moves, 2 * clump[rows[i]] + which, c))
+def moved_rows(
+    r: Array, s: Array, rows: Array, clump: Array, moves: Array, out_r: Array, out_s: Array
+) -> None:
+    """Write some rows of r and of s, each plus its clump's move."""
+    for i in range(len(rows)):
+        row, ahead = rows[i], rows[min(i + 8, len(rows) - 1)]
+        for c in range(0, r.shape[1], WIDTH):
+            prefetch(r, ahead, c)
+            prefetch(s, ahead, c)
+            store(out_r, i, c, load(r, row, c) + load(moves, 2 * clump[row], c))
+            store(out_s, i, c, load(s, row, c) + load(moves, 2 * clump[row] + 1, c))
 
 
 @kernel

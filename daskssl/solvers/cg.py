@@ -124,10 +124,9 @@ def _publish(problem: Problem, name: str, block: int, state: sweeps.Krylov) -> A
         move_clumps(clumps, state.r, state.s, moves, dots)
 
     def moved(rows: Array) -> list[Array]:
-        parts = [np.empty((len(rows), problem.columns), problem.dtype) for _ in range(2)]
-        for which, part in enumerate(parts):
-            sweeps.moved_rows(state[which], rows, clumps.of, moves, which, part)
-        return parts
+        r, s = np.empty((2, len(rows), problem.columns), problem.dtype)
+        sweeps.moved_rows(state.r, state.s, rows, clumps.of, moves, r, s)
+        return [r, s]
 
     problem.blocks.write(name, block, [*state, moves, clumps.of])
     problem.blocks.share(name, block, moved)

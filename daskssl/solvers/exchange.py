@@ -51,7 +51,7 @@ class Blocks:
         """Store ``rows_of(rows)`` for the rows that each other block needs."""
         if len(self) > 1:
             offsets, owed = self.lasting.get(f"route-{block}", 2, 1)
-            parts = (part for a, b in pairwise(offsets) for part in rows_of(owed[a:b]))
+            parts = (part for a, b in pairwise(offsets.tolist()) for part in rows_of(owed[a:b]))
             self.vectors.put(f"{name}-from-{block}", parts)
 
     def read(self, name: str, block: int, arrays: int) -> list[Array]:
