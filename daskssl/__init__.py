@@ -15,19 +15,27 @@ if TYPE_CHECKING:
     from daskssl.errors import Error as Error
     from daskssl.errors import NotConverged as NotConverged
     from daskssl.errors import UsageError as UsageError
+    from daskssl.formats.source import Source as Source
     from daskssl.graph.build import build_graph as build_graph
     from daskssl.graph.handle import Graph as Graph
     from daskssl.graph.handle import open_graph as open_graph
     from daskssl.graph.importing import import_graph as import_graph
     from daskssl.graph.options import KNN as KNN
+    from daskssl.graph.options import LLR as LLR
     from daskssl.graph.options import Binary as Binary
+    from daskssl.graph.options import Epsilon as Epsilon
     from daskssl.graph.options import Gaussian as Gaussian
+    from daskssl.graph.options import Kernel as Kernel
     from daskssl.labeling.propagate import propagate as propagate
     from daskssl.labeling.result import Result as Result
     from daskssl.methods.adsorption import Adsorption as Adsorption
     from daskssl.methods.grf import GRF as GRF
+    from daskssl.methods.gtam import GTAM as GTAM
     from daskssl.methods.lgc import LGC as LGC
     from daskssl.methods.mad import MAD as MAD
+    from daskssl.methods.maddl import MADDL as MADDL
+    from daskssl.methods.poisson import Poisson as Poisson
+    from daskssl.quality.evaluate import evaluate as evaluate
 
 _HOMES = {
     "BudgetError": "errors",
@@ -48,6 +56,14 @@ _HOMES = {
     "GRF": "methods.grf",
     "LGC": "methods.lgc",
     "MAD": "methods.mad",
+    "Epsilon": "graph.options",
+    "LLR": "graph.options",
+    "Kernel": "graph.options",
+    "MADDL": "methods.maddl",
+    "GTAM": "methods.gtam",
+    "Poisson": "methods.poisson",
+    "evaluate": "quality.evaluate",
+    "Source": "formats.source",
 }
 __all__ = sorted(_HOMES)
 

@@ -6,7 +6,7 @@ import scipy.sparse
 from distributed import Client, LocalCluster
 
 import daskssl
-from daskssl import plan
+from daskssl.plan import budget as plan
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The definitions, written densely in float64 and sharing no code with daskssl."""
 
 import numpy as np
+from scipy.optimize import nnls
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
@@ -9,17 +10,50 @@ import daskssl
 LIGHTEST = np.finfo(np.float32).tiny
 
 
-def knn_graph(x, k, *, metric="euclidean", symmetrize="mean", weights="gaussian", sigma=None):
+def distances_of(x, metric="euclidean", p=None):
     x = np.asarray(x, float)
-    distances = cdist(x, x, metric)
+    if metric == "chi2":
+        sums = x[:, None] + x
+        return ((x[:, None] - x) ** 2 / np.where(sums > 0, sums, 1)).sum(axis=2) / 2
+    if metric == "precomputed":
+        return x.copy()
+    return cdist(x, x, {"manhattan": "cityblock"}.get(metric, metric), **({"p": p} if p else {}))
+
+
+def weighted(x, distances, chosen, weights, sigma, symmetrize="mean"):
+    """Weigh the directed edges that are `chosen`, and join the two directions."""
+    w = np.zeros_like(distances)
+    if weights == "llr":
+        for i, near in enumerate(map(np.flatnonzero, chosen)):
+            if (copies := (x[near] == x[i]).all(axis=1)).any():
+                w[i, near] = copies / copies.sum()
+            elif len(near):
+                offsets = (x[near] - x[i]).T
+                system = np.vstack([offsets / np.abs(offsets).max(), np.ones(len(near))])
+                u = nnls(system, np.eye(len(system))[-1], maxiter=10_000)[0]
+                w[i, near] = u / u.sum()
+    else:
+        values = np.exp(-(distances[chosen] ** 2) / (2 * sigma**2)) if weights == "gaussian" else 1
+        w[chosen] = np.maximum(values, LIGHTEST)
+    return {"mean": (w + w.T) / 2, "max": np.maximum(w, w.T), "min": np.minimum(w, w.T)}[symmetrize]
+
+
+def knn_graph(x, k, *, symmetrize="mean", weights="gaussian", sigma=None, **metric):
+    x, distances = np.asarray(x, float), distances_of(x, **metric)
     np.fill_diagonal(distances, np.inf)
     nearest = np.argsort(distances, axis=1, kind="stable")[:, :k]
-    lengths = np.take_along_axis(distances, nearest, axis=1)
-    sigma = sigma or lengths[:, -1].mean() / 3 or 1
-    values = np.exp(-(lengths**2) / (2 * sigma**2)) if weights == "gaussian" else 1
-    w = np.zeros_like(distances)
-    np.put_along_axis(w, nearest, np.maximum(values, LIGHTEST), axis=1)
-    return {"mean": (w + w.T) / 2, "max": np.maximum(w, w.T), "min": np.minimum(w, w.T)}[symmetrize]
+    sigma = sigma or np.take_along_axis(distances, nearest, axis=1)[:, -1].mean() / 3 or 1
+    chosen = np.zeros(distances.shape, bool)
+    np.put_along_axis(chosen, nearest, True, axis=1)
+    if metric.get("metric") == "cosine":
+        x = x / np.linalg.norm(x, axis=1, keepdims=True)
+    return weighted(x, distances, chosen, weights, sigma, symmetrize)
+
+
+def epsilon_graph(x, radius, *, weights="gaussian", **metric):
+    distances = distances_of(x, **metric)
+    np.fill_diagonal(distances, np.inf)
+    return weighted(x, distances, distances <= radius, weights, radius / 3)
 
 
 def seed_matrix(n, seeds):
@@ -38,6 +72,8 @@ def reached(w, y):
 
 def walk(w, y, method):
     """p_inj and p_cont of Talukdar and Crammer's section 2.2."""
+    if method.probabilities is not None:
+        return method.probabilities[:, 0], method.probabilities[:, 1]
     p_inj, p_cont = np.zeros(len(w)), np.zeros(len(w))
     for v, row in enumerate(w):
         p = row[row > 0] / (row.sum() or 1)
@@ -104,3 +140,55 @@ def limit_by_squaring(w, y, method, squarings=160):
 def balanced(f, y, priors=None):
     priors = (y > 0).sum(axis=0) + 30 if priors is None else np.asarray(priors)
     return f * priors / f[~y.any(axis=1)].sum(axis=0)
+
+
+def dummy(w, y, method):
+    """The dummy label's column, on the reached nodes."""
+    (p_inj, p_cont), (t, _, _) = walk(w, y, method), sweep_form(w, y, method)
+    b, live = 1 - p_inj - p_cont, reached(w, y)
+    if not isinstance(method, daskssl.Adsorption):
+        strength = method.mu2 * ((p_cont[:, None] + p_cont) * w).sum(axis=1)
+        b = method.mu3 * b / (method.mu1 * p_inj + strength + method.mu3)
+    return np.linalg.solve(np.eye(live.sum()) - t[np.ix_(live, live)], b[live])
+
+
+def maddl_form(w, y, method):
+    """Return M_vv, A, B and the start of equation 13, without its terms in μ4."""
+    p_inj, p_cont = walk(w, y, method)
+    y = y / y.sum(axis=0) if method.normalize_seeds else y
+    a = method.mu2 * (p_cont[:, None] + p_cont) * w
+    return method.mu1 * p_inj + a.sum(axis=1) + method.mu3, a, method.mu1 * p_inj[:, None] * y, y
+
+
+def maddl(w, y, method):
+    """Equation 13 as one system over all pairs of a node and a label."""
+    (m, a, b, _), c = maddl_form(w, y, method), method.similarity
+    system = np.kron(np.diag(m) - a, np.eye(len(c)))
+    system += method.mu4 * np.kron(np.eye(len(w)), np.diag(c.sum(axis=1)) - c)
+    return np.linalg.solve(system, b.ravel()).reshape(b.shape)
+
+
+def poisson(w, y):
+    f, (count, component) = np.zeros_like(y), connected_components(w > 0)
+    for nodes in (np.flatnonzero(component == c) for c in range(count)):
+        part, seeded = w[np.ix_(nodes, nodes)], y[nodes].any(axis=1)
+        if seeded.sum() > 1:
+            degree, b = (
+                part.sum(axis=1),
+                (y[nodes] - y[nodes][seeded].mean(axis=0)) * seeded[:, None],
+            )
+            f[nodes] = np.linalg.solve(np.diag(degree) - part + np.outer(degree, degree), b)
+    return f
+
+
+def gtam(w, y, mu, priors):
+    """Return the labels of the greedy rule, or -1, and their scores P V Y."""
+    degree, y = np.where(w.any(axis=1), w.sum(axis=1), 1), y.copy()
+    laplacian = np.eye(len(w)) - w / np.sqrt(np.outer(degree, degree))
+    p = np.linalg.inv(laplacian / mu + np.eye(len(w)))
+    while True:
+        f = p @ (y * degree[:, None] * priors / (degree @ y))
+        open_ = np.where(y.any(axis=1, keepdims=True), 0, f)
+        if open_.max() <= 0:
+            return np.where(y.any(axis=1), y.argmax(axis=1), -1), f
+        y[np.unravel_index(open_.argmax(), y.shape)] = 1

@@ -6,6 +6,7 @@ import scipy.sparse
 import daskssl
 
 METHODS = [daskssl.GRF(), daskssl.LGC(), daskssl.Adsorption(), daskssl.MAD()]
+EVERY_METHOD = [*METHODS, daskssl.MADDL({}), daskssl.GTAM(), daskssl.Poisson()]
 
 
 def name_of(method):

@@ -7,9 +7,9 @@ import sparse
 from sklearn.datasets import load_digits
 
 import daskssl
-from tests.samples import METHODS, labels_of, name_of, path_graph
+from tests.samples import EVERY_METHOD, METHODS, labels_of, name_of, path_graph
 
-every_method = pytest.mark.parametrize("method", METHODS, ids=name_of)
+every_method = pytest.mark.parametrize("method", EVERY_METHOD, ids=name_of)
 
 
 def on_a_line(*points):
@@ -20,7 +20,8 @@ def on_a_line(*points):
 def test_a_component_without_seeds_is_unreached(method, build):
     graph = build(on_a_line(0, 1, 2, 3, 100, 101, 102), 2)
     result = daskssl.propagate(graph, {0: "A", 3: "B"}, method)
-    assert labels_of(result) == ["A", "A", "B", "B", None, None, None]
+    middle = "A" if isinstance(method, daskssl.GTAM) else "B"  # Its first label tips the next.
+    assert labels_of(result) == ["A", "A", middle, "B", None, None, None]
     assert list(result.to_pandas()["status"][4:]) == ["unreached"] * 3
     assert result.report["counts"]["unreached"] == 3
 
@@ -52,9 +53,9 @@ def test_seeds_with_one_neighbor_still_spread(kind, heuristic, load):
 def test_the_heavier_edge_wins(method, route, new_store):
     graph = daskssl.import_graph(route(np.array([[0, 1, 0], [0, 0, 9], [0, 0, 0]])), new_store())
     for balance in ("auto", "none"):
-        assert (
-            labels_of(daskssl.propagate(graph, {0: "A", 2: "B"}, method, balance=balance))[1] == "B"
-        )
+        result = daskssl.propagate(graph, {0: "A", 2: "B"}, method, balance=balance)
+        # Poisson's sources are equally strong whatever their edges weigh, so its scores tie at 0.
+        assert labels_of(result)[1] == (None if isinstance(method, daskssl.Poisson) else "B")
 
 
 @every_method
@@ -167,8 +168,8 @@ def test_a_seed_that_is_not_in_the_graph_is_shown(load):
 def test_a_seed_with_two_labels_injects_both(method, load):
     result = daskssl.propagate(load(path_graph(6)), [(0, "A"), (0, "B"), (5, "C")], method)
     a, b, c = result.scores[1].compute()
-    assert a == pytest.approx(b)
-    assert a > c
+    assert a == pytest.approx(b) or isinstance(method, daskssl.GTAM)
+    assert min(a, b) > c
     assert result.report["priors"] is None
     assert result.report["overruled_seeds"] == 0
 

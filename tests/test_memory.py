@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import daskssl
-from daskssl import plan
+from daskssl.plan import budget as plan
 from daskssl.runtime.run import Run
 from tests.samples import blobs
 

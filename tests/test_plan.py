@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import daskssl
-from daskssl import plan
+from daskssl.plan import budget as plan
+from daskssl.plan.building import BuildSizes, plan_build
+from daskssl.plan.solving import SolveSizes, plan_solve
 
 
 @pytest.mark.parametrize(
@@ -33,13 +35,15 @@ def test_the_quoted_budget_is_the_least_that_works(seed):
     n, k, width = (int(10 ** random.uniform(*span)) for span in ((2, 9), (0, 2), (0, 3.5)))
     threads, cluster = int(random.integers(1, 9)), bool(random.integers(2))
 
+    names = "in_place", "by_tiles", "seeking", "reconstructing"
+    random_kinds = {name: bool(random.integers(2)) for name in names}
+
     def make(budget):
         resources = plan.Resources(budget, threads, 1 + 3 * cluster, cluster)
         if seed % 2:
-            return plan.plan_build(resources, n=n, width=width, itemsize=4, k=k, reading=0)
-        return plan.plan_solve(
-            resources, plan.SolveSizes(n, 2 * n * k, 4 * k, n // 100, width + 1, 50, 4)
-        )
+            kinds = random_kinds if seed % 4 == 1 else {}
+            return plan_build(resources, BuildSizes(n, width, 4 * width, k, **kinds))
+        return plan_solve(resources, SolveSizes(n, 2 * n * k, 4 * k, n // 100, width + 1, 50, 4))
 
     with pytest.raises(daskssl.BudgetError) as caught:
         make(1000)
@@ -53,13 +57,13 @@ def test_the_quoted_budget_is_the_least_that_works(seed):
 
 
 def test_many_cores_give_way_to_a_small_budget():
-    sizes = plan.SolveSizes(10**7, 18 * 10**7, 100, 50_000, 11, 100, 4)
-    few, many = (plan.plan_solve(plan.Resources(10**9, cores), sizes) for cores in (2, 128))
+    sizes = SolveSizes(10**7, 18 * 10**7, 100, 50_000, 11, 100, 4)
+    few, many = (plan_solve(plan.Resources(10**9, cores), sizes) for cores in (2, 128))
     assert many.threads < 8
     assert many.blocks < 2 * few.blocks
-    assert plan.plan_solve(plan.Resources(10**11, 16), sizes).threads == 16
+    assert plan_solve(plan.Resources(10**11, 16), sizes).threads == 16
 
 
 def test_exact_search_is_not_charged_for_a_sample():
-    sizes = {"n": 2000, "width": 4096, "itemsize": 4, "k": 12, "reading": 0}
-    assert plan.plan_build(plan.Resources(500 * plan.MB, 2), **sizes, sampled=False).blocks < 32
+    sizes = BuildSizes(2000, 4096, 4 * 4096, 12, sampled=False)
+    assert plan_build(plan.Resources(500 * plan.MB, 2), sizes).blocks < 32

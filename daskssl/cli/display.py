@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from daskssl.plan import format_bytes
+from daskssl.plan.budget import format_bytes
 
 Report = Mapping[str, Any]
 
@@ -66,6 +66,27 @@ def result_lines(report: Report) -> dict[str, object]:
         ids = report["overruled_seed_ids"][:10]
         lines["overruled"] = f"{report['overruled_seeds']:,} seeds got another label, such as {ids}"
     return lines | {"labeled in": _seconds(report)}
+
+
+def evaluation_lines(report: Report) -> dict[str, object]:
+    hint = "needs ranked labels: run `label` with --ranks"
+    ranks = f"(over the first {report['ranks']} labels of each row)"
+    lines: dict[str, object] = {
+        "rows": f"{report['rows']:,} ({report['seed_rows']:,} seeds left out)",
+        "accuracy": f"{report['accuracy']:.2%}",
+        "coverage": f"{report['coverage']:.2%}, with accuracy {report['accuracy_labeled']:.2%}",
+        "macro-F1": f"{report['macro_f1']:.4f}",
+        "MRR": hint if report["mrr"] is None else f"{report['mrr']:.5f} {ranks}",
+        "PRBEP": hint if report["prbep"] is None else f"{report['prbep']:.4f} {ranks}",
+    }
+    if report["l1_loss_by_rank"]:
+        losses = (f"{loss:.3f}" for loss in report["l1_loss_by_rank"][:5] if loss is not None)
+        lines["L1 loss by rank"] = ", ".join(losses)
+    largest = sorted(report["classes"].items(), key=lambda item: -item[1]["support"])[:20]
+    for name, figures in largest:
+        shown = ", ".join(f"{key} {figures[key]:.3f}" for key in ("precision", "recall", "f1"))
+        lines[f"class {name!r:.30}"] = f"{shown}; {figures['support']:,} rows"
+    return lines
 
 
 def plan_lines(report: Report) -> dict[str, object]:

@@ -1,10 +1,9 @@
-"""Dense features from arrays and files, as blocks of rows that tasks read for themselves."""
+"""Features from arrays and files, as blocks of rows that tasks read for themselves."""
 
 import math
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,43 +14,16 @@ from dask.base import is_dask_collection
 from dask.delayed import delayed
 
 from daskssl.errors import DataError, UsageError, file_errors
+from daskssl.formats import sparse_features
+from daskssl.formats.slabs import Features, Slab
 from daskssl.kernels.jit import Array
-from daskssl.plan import MOST_NODES
+from daskssl.plan.budget import MOST_NODES
 from daskssl.store.paths import local_path
 
 
-@dataclass(frozen=True)
-class Slab:
-    """Consecutive rows, read on demand."""
-
-    number: int
-    start: int
-    read: Callable[[], Array]
-
-
-@dataclass(frozen=True)
-class Features:
-    """A matrix with one row a node."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    slabs: Callable[[int], list[Any]]
-    """Cuts it into `Slab`s of a given number of rows, or into Dask's promises of them."""
-    reading: int = 0
-    """Bytes that one read holds besides the rows asked for."""
-    in_driver: bool = False
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def working_dtype(self) -> np.dtype[Any]:
-        """The smallest of float32 and float64 that holds the values."""
-        return np.dtype(np.float32 if np.can_cast(self.dtype, np.float32) else np.float64)
-
-
-def open_features(source: object) -> Features:
+def open_features(source: object, budget: int = sys.maxsize) -> Features:
     """Describe `source` and check its shape and type, without reading its rows."""
-    features = _describe(source)
+    features = _describe(source, budget)
     if len(features.shape) != 2 or 0 in features.shape:
         raise DataError(
             f"{features.name} has shape {features.shape}. Give a matrix with one row a point and "
@@ -69,19 +41,23 @@ def open_features(source: object) -> Features:
     return features
 
 
-def _describe(source: Any) -> Features:
+def _describe(source: Any, budget: int) -> Features:
     if isinstance(source, str | os.PathLike):
         path = local_path(source, "features")
         with file_errors(path):
+            if path.suffix.lower() == ".npz":
+                return sparse_features.from_npz(path, budget)
             return _from_zarr(_open_zarr(path), str(path)) if path.is_dir() else _from_npy(path)
     if isinstance(source, zarr.Array):
         return _from_zarr(source, "The feature array")
     if "dask.array" in sys.modules and isinstance(source, sys.modules["dask.array"].Array):
         return _from_dask(source)
-    if hasattr(source, "nnz") or np.ma.is_masked(source) or is_dask_collection(source):
+    if hasattr(source, "nnz"):
+        return sparse_features.from_matrix(source)
+    if np.ma.is_masked(source) or is_dask_collection(source):
         raise UsageError(
-            f"features is a {type(source).__name__}. Give a dense NumPy, Dask or Zarr array with "
-            "every value present; a sparse matrix of edge weights goes to import_graph."
+            f"features is a {type(source).__name__}. Give a NumPy, Dask, Zarr or sparse array "
+            "with every value present."
         )
     try:
         array = np.asarray(source)
@@ -197,11 +173,13 @@ def _ready(number: int, start: int, rows: Array) -> Slab:
 
 
 def _from_dask(array: Any) -> Features:
-    if any(math.isnan(size) for size in array.shape) or hasattr(array._meta, "nnz"):
+    if any(math.isnan(size) for size in array.shape):
         raise UsageError(
-            "The Dask array of features has chunks that are sparse or of unknown size. Make them "
-            "dense, and call compute_chunk_sizes() on it first."
+            "The Dask array of features has chunks of unknown size. Call compute_chunk_sizes() on "
+            "it first."
         )
+    if hasattr(array._meta, "nnz") and array.ndim == 2:
+        return sparse_features.from_dask(array)
 
     def slabs(rows: int) -> list[Any]:
         blocks = array.rechunk((rows, -1), method="tasks").to_delayed().ravel()

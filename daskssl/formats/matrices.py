@@ -9,7 +9,7 @@ import scipy.sparse
 
 from daskssl.errors import DataError, UsageError
 from daskssl.kernels.jit import Array
-from daskssl.plan import MOST_NODES
+from daskssl.plan.budget import MOST_NODES
 
 LARGEST_WEIGHT = 1e30
 

@@ -1,41 +1,65 @@
 """Finds the id, label and weight columns of a table of seeds, in memory or in a file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskssl.errors import DataError
-from daskssl.formats.cells import unguard_formula
-from daskssl.formats.text import TextTable, read_table
-from daskssl.plan import require_room
+from daskssl.errors import DataError, UsageError
+from daskssl.formats.cells import matches, plain, to_numbers
+from daskssl.formats.rejects import start_rejects, write_rejects
+from daskssl.formats.source import Source
+from daskssl.formats.tables import Table, find_files, has_name, open_table, plain_name
+from daskssl.formats.text import Rows
+from daskssl.kernels.jit import Array
+from daskssl.plan.budget import require_room
 
 _NAMES = {"id": ("id", "node", "node_id"), "label": ("label",), "weight": ("weight", "weights")}
+_ALL_NAMES = {name for names in _NAMES.values() for name in names}
 
 
 @dataclass(frozen=True)
 class SeedTable:
-    """Arrow arrays, and how to name the whole and a row of it in a message."""
+    """Arrow arrays of ids and labels, and how to name the whole in a message."""
 
     name: str
     ids: Any
     labels: Any
-    weights: Any | None
-    place: Callable[[int], str]
+    weights: Array
+    rows: int
+    """How many were given. Those without a label may have been left out."""
     warnings: tuple[str, ...] = ()
+    doubtful_header: str | None = None
+    """The place of a first row that is a header unless its id is known."""
 
 
-def _plain(name: object) -> str:
-    return str(name).strip().lower().replace(" ", "_")
+def _unusable(weights: Array) -> Array:
+    return ~((weights == 0) | ((weights >= 1e-30) & (weights <= 1e30)))
+
+
+def _about_weight(given: Any, row: int) -> str:
+    return (
+        f"the weight is {given[row].as_py()!r}. Give 0 or a number from 1e-30 to 1e30, without a "
+        "thousands separator; if it has a decimal comma, say so (--decimal)"
+    )
+
+
+def _blank(labels: Any) -> Array:
+    blank = (
+        pc.equal(labels, "").fill_null(True)
+        if labels.type == pa.string()
+        else labels.is_null(nan_is_null=True)
+    )
+    return np.asarray(blank.to_numpy(zero_copy_only=False))
 
 
 def pick_columns(name: str, header: Sequence[object]) -> list[int]:
     """Return where the id, the label and any weight are: by their names, or else in that order."""
-    names = [_plain(cell) for cell in header]
+    names = [plain_name(cell) for cell in header]
     found = {
         role: next((names.index(known) for known in aliases if known in names), None)
         for role, aliases in _NAMES.items()
@@ -47,7 +71,8 @@ def pick_columns(name: str, header: Sequence[object]) -> list[int]:
     if missing and len(rest) != len(missing):
         raise DataError(
             f"{name} has the columns {list(header)!r:.200}, and it is not clear which is the "
-            f"{missing[0]}. Name them id and label, and weight if there is one."
+            f"{missing[0]}. Name them id and label, and weight if there is one; or pick them "
+            "with select (--select)."
         )
     found |= zip(missing, rest, strict=False)
     return [column for column in found.values() if column is not None]
@@ -68,20 +93,22 @@ def from_columns(name: str, columns: Sequence[Any]) -> SeedTable:
                 f"{name} has {role}s of mixed or unusable types ({error}). Make them all text, or "
                 "all numbers."
             ) from error
-        array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-        array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-        arrays.append(array.cast(pa.float64()) if array.type == pa.float16() else array)
-    weights = arrays[2] if len(arrays) > 2 else None
-    return SeedTable(name, arrays[0], arrays[1], weights, lambda row: f"{name}, entry {row}")
+        arrays.append(plain(array))
+    ids, labels, *given = arrays
+    weights = to_numbers(given[0]) if given else np.ones(len(ids))
+    for row in np.flatnonzero(_unusable(weights) & ~_blank(labels))[:1]:
+        raise DataError(f"{name}, entry {row}: {_about_weight(given[0], row)}.")
+    keep = ~_blank(labels)
+    return SeedTable(name, ids.filter(keep), labels.filter(keep), weights[keep], len(ids))
 
 
 def from_frame(name: str, frame: Any) -> SeedTable:
     """Without a column named id, the index holds the ids, unless it merely counts the rows."""
     counts = frame.index.name is None and frame.index.equals(frame.reset_index(drop=True).index)
-    if not {_plain(column) for column in frame.columns} & set(_NAMES["id"]):
+    if not {plain_name(column) for column in frame.columns} & set(_NAMES["id"]):
         if frame.shape[1] == 1 or frame.index.name is not None:
             frame = frame.rename_axis("id").reset_index()
-        elif not counts and "label" in map(_plain, frame.columns):
+        elif not counts and "label" in map(plain_name, frame.columns):
             raise DataError(
                 f"{name} has no column named id, and it is not clear whether its index or a column "
                 "holds the ids. Name that column id, or call rename_axis('id')."
@@ -89,71 +116,94 @@ def from_frame(name: str, frame: Any) -> SeedTable:
     return from_columns(name, [frame.iloc[:, i] for i in pick_columns(name, list(frame.columns))])
 
 
-def _require_room(path: Path, budget: int, size: int, rows: int) -> None:
-    remedy = "keep only the labeled rows and the columns id and label"
-    require_room(budget, 5 * size + 100 * rows, f"read {path}", remedy)
-
-
-def from_parquet(path: Path, budget: int) -> SeedTable:
-    import pyarrow.parquet
-
+def from_files(source: Source, role: str, budget: int, *, numbered: bool) -> SeedTable:
+    """Read the labeled rows. If ids are `numbered`, a first row without a number is no seed."""
+    source.refuse(["id"], f"{role}, whose columns go in select")
+    paths, rejects = find_files(source.path, role), start_rejects(source)
+    name, parts, warnings, count, size = (
+        str(paths[0] if len(paths) == 1 else source.path),
+        [],
+        [],
+        0,
+        0,
+    )
+    for path in paths:
+        table = open_table(path, source, partial(_is_header, numbered=numbered))
+        warnings += table.warnings + _doubts(table, source)
+        for rows in table.read(_pick(table, source), rejects):
+            count += len(rows.lines)
+            rows = rows.take(~_blank(rows.columns[1]))
+            ids, labels, *given = rows.columns
+            weights = table.numbers(given[0]) if given else np.ones(len(ids))
+            bad = _unusable(weights)
+            rows = table.sift(rows, bad, partial(_about_weight, given and given[0]), rejects)
+            parts.append((*rows.columns[:2], pa.array(weights[~bad])))
+            size += 4 * (ids.nbytes + labels.nbytes) + 100 * len(ids)
+            require_room(budget, size, f"read the first {count:,} rows of {name}", "give fewer")
+    warnings += write_rejects(source, [rejects])
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            header = file.schema_arrow.names
-            names = [header[i] for i in pick_columns(str(path), header)]
-            _require_room(path, budget, 0, file.metadata.num_rows)
-            table = file.read(names)
-    except pa.ArrowException as error:
-        raise DataError(f"{path} is not a whole Parquet file ({error}). Write it again.") from error
-    return from_columns(str(path), [table[name] for name in names])
-
-
-def from_text(path: Path, budget: int) -> SeedTable:
-    with path.open("rb") as file:
-        parts = [(len(part), part.count(b"\n")) for part in iter(partial(file.read, 2**20), b"")]
-    _require_room(path, budget, sum(size for size, _ in parts), sum(count for _, count in parts))
-    table = read_table(path)
-    columns = [column for column in table.columns if pc.any(pc.not_equal(column, "")).as_py()]
-    columns = columns if len(columns) > 1 else table.columns[:2]
-    first = [column[0].as_py() for column in columns] if len(table.lines) else ["0"]
-    # Ids are row numbers, so a first row without a digit there is no seed.
-    named = any(_plain(cell) in aliases for cell in first for aliases in _NAMES.values())
-    has_header = not any(map(str.isdigit, first[0][: 1 if named else None]))
-    warnings = []
-    if has_header and not named:
-        warnings.append(
-            f"{path}, line {table.lines[0]}: {first} was read as a header. If it is a seed, mend "
-            "its id; if not, name the columns id and label to say so."
+        ids, labels, weights = map(
+            pa.concat_arrays, zip(*parts or [[pa.array([])] * 3], strict=True)
         )
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"The files of {name} differ in their types ({error}). Make them alike."
+        ) from error
+    first = None
+    if len(paths) == 1 and table.names is None and source.header is None and not numbered:
+        first = table.place(table.head.lines[0]) if len(table.head.lines) else None
+    return SeedTable(name, ids, labels, to_numbers(weights), count, tuple(warnings), first)
+
+
+def _is_header(head: Rows, *, numbered: bool) -> bool:
+    first = next((column for column in head.columns if not _blank(column).all()), head.columns[0])
+    text, named = first[0].as_py(), has_name(head, _ALL_NAMES)
+    if numbered or (len(first) > 2 and matches(first[1:], r"^\d+$").all()):
+        return not any(map(str.isdigit, text[: 1 if named else None]))
+    # Where ids are text, one word could be a node's name or a label. Two are not.
+    cells = [plain_name(column[0].as_py()) for column in head.columns]
+    weighted = len(cells) > 2 and np.isnan(to_numbers(head.columns[-1][:3])).tolist() == [1, 0, 0]
+    return weighted or cells[0] in _NAMES["id"] or "label" in cells or (named and len(cells) > 2)
+
+
+def _doubts(table: Table, source: Source) -> list[str]:
+    if not table.text or source.header is not None or source.select or not len(table.head.lines):
+        return []
+    place = table.place(table.text.first_line)
+    if table.names and not _ALL_NAMES & set(map(plain_name, table.names)):
+        return [
+            f"{place}: {table.names} was read as a header. If it is a seed, mend its id; if not, "
+            "name the columns id and label to say so (or pass --header)."
+        ]
+    first = [column[0].as_py() for column in table.head.columns]
     if (
         first in (["0", "1"], ["0", "1", "2"])
-        and not pc.any(pc.utf8_is_digit(columns[1][1:])).as_py()
+        and not matches(table.head.columns[1][1:], r"^\d+$").any()
     ):
-        warnings.append(
-            f"{path}, line {table.lines[0]}: {first} was read as a seed. If it is the header that "
-            "pandas writes for unnamed columns, remove it."
-        )
-    if has_header:
-        columns = [columns[i][1:] for i in pick_columns(str(path), first)]
-    elif len(columns) > 3:
+        return [
+            f"{place}: {first} was read as a seed. If it is the header that pandas writes for "
+            "unnamed columns, remove it (or pass --header)."
+        ]
+    return []
+
+
+def _pick(table: Table, source: Source) -> list[int]:
+    if source.select:
+        if len(source.select) not in (2, 3):
+            raise UsageError(
+                f"select is {source.select}. Name the columns of the id, the label and any weight."
+            )
+        return [table.find(column) for column in source.select]
+    names = table.names or [""] * table.width
+    used = [
+        i for i, column in enumerate(table.head.columns) if names[i] or not _blank(column).all()
+    ]
+    used = used if len(used) > 1 else [0, 1]
+    if table.names:
+        return [used[i] for i in pick_columns(str(table.path), [names[i] for i in used])]
+    if len(used) > 3:
         raise DataError(
-            f"{path} has {len(columns)} columns and no header. Keep only the id, the label and any "
-            "weight, or add a header that names them."
+            f"{table.path} has {len(used)} columns and no header. Keep only the id, the label and "
+            "any weight, add a header that names them, or pick them with select (--select)."
         )
-    lines, (ids, labels, *weights) = table.lines[has_header:], columns
-    if path.suffix.lower() == ".csv":
-        distinct = labels.dictionary_encode()
-        texts = [unguard_formula(text) for text in distinct.dictionary.to_pylist()]
-        labels = pa.array(texts, pa.string()).take(distinct.indices)
-    weight = _with_decimal_points(table, weights[0]) if weights else None
-    return SeedTable(
-        str(path), ids, labels, weight, lambda row: f"{path}, line {lines[row]}", tuple(warnings)
-    )
-
-
-def _with_decimal_points(table: TextTable, weights: Any) -> Any:
-    """A comma is a decimal one, unless it could as well mark thousands: that is left to fail."""
-    unclear = pc.match_substring_regex(weights, r"^[1-9]\d{0,2},\d{3}$")
-    clear = pc.and_(pc.match_substring(weights, ","), pc.invert(unclear))
-    decimal = table.separator == ";" or pc.any(clear).as_py()
-    return pc.replace_substring(weights, ",", ".") if decimal else weights
+    return used

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 
 from daskssl.errors import DataError, UsageError, file_errors
 from daskssl.formats import seed_tables
+from daskssl.formats.cells import is_number, is_text
 from daskssl.formats.seed_tables import SeedTable, from_columns
+from daskssl.formats.source import Source, as_source
 from daskssl.kernels.jit import Array
 from daskssl.store.paths import local_path
 
-_GIVEN = "seeds"
 _SHOWN = 10
 _ROW_NUMBER = r"^((0|[1-9]\d*)(\.0{1,2})?|\d(\.\d+)?[eE]\+?\d{1,2})$"
 
@@ -38,15 +39,29 @@ class Seeds:
         return bool((np.diff(self.rows) == 0).any())
 
 
-def read_seeds(source: object, nodes: int, budget: int = sys.maxsize) -> Seeds:
-    """A row without a label or of weight 0 is no seed. A repeated pair keeps its top weight."""
-    table = _as_table(source, nodes, budget)
-    labeled = np.flatnonzero(_has_label(table, nodes))
-    weights = _weights(table, labeled)
-    labeled, weights = labeled[weights > 0], weights[weights > 0]
-    if not len(labeled):
-        raise DataError(f"{table.name} has no seeds. Give at least one node a label.")
+def read_labeled(source: Any, role: str, nodes: int | None, budget: int) -> SeedTable:
+    """Return the rows that have a label and a weight above 0.
 
+    Where each of the `nodes` has a label, -1 means unlabeled as it does in an array.
+    """
+    table = _as_table(source, role, nodes, budget)
+    labels, absent = table.labels, list(source.unlabeled if isinstance(source, Source) else ())
+    if not (is_text(labels) or is_number(labels) or labels.type in (pa.bool_(), pa.null())):
+        raise DataError(f"{table.name} has labels of type {labels.type}. Give text or numbers.")
+    absent += ["-1", "-1.0"] * (len(labels) == nodes)
+    unlabeled = pc.is_in(labels.cast(pa.string()), pa.array(map(str, absent), pa.string()))
+    keep = (table.weights > 0) & ~unlabeled.to_numpy(zero_copy_only=False)
+    if not keep.any():
+        what = "seeds" if role == "seeds" else "labels"
+        raise DataError(f"{table.name} has no {what}. Give at least one node a label.")
+    ids, labels = table.ids.filter(keep), labels.filter(keep)
+    return replace(table, ids=ids, labels=labels, weights=table.weights[keep])
+
+
+def read_seeds(source: object, nodes: int, budget: int = sys.maxsize) -> Seeds:
+    """A pair of id and label that repeats keeps its top weight."""
+    table = read_labeled(source, "seeds", nodes, budget)
+    labeled, weights = np.arange(len(table.ids)), table.weights
     rows = _row_numbers(table, table.ids.take(labeled), nodes)
     known = rows >= 0
     unknown = table.ids.take(labeled[~known][:_SHOWN]).cast(pa.string()).to_pylist()
@@ -70,112 +85,72 @@ def read_seeds(source: object, nodes: int, budget: int = sys.maxsize) -> Seeds:
         "unknown_seeds": int((~known).sum()),
         "unknown_seed_ids": unknown,
         "repeated_seeds": len(rows) - len(order),
-        "unlabeled_seed_rows": len(table.ids) - len(labeled),
+        "unlabeled_seed_rows": table.rows - len(labeled),
     }
     columns = rows[order].astype(np.int32), numbers[order].astype(np.int32), weights[order]
     return Seeds(*columns, classes.to_pylist(), report, warnings)
 
 
-def _as_table(source: Any, nodes: int, budget: int) -> SeedTable:
-    if isinstance(source, str | os.PathLike):
-        return _from_file(source, nodes, budget)
+def _as_table(source: Any, role: str, nodes: int | None, budget: int) -> SeedTable:
+    if isinstance(source, str | os.PathLike | Source):
+        return _from_file(as_source(source), role, nodes, budget)
     if isinstance(source, Mapping):
         many = (list, tuple, set, frozenset)
         source = [(k, x) for k, v in source.items() for x in (v if isinstance(v, many) else [v])]
     if isinstance(source, pa.Table):
-        picked = seed_tables.pick_columns(_GIVEN, source.column_names)
-        return from_columns(_GIVEN, [source[i] for i in picked])
+        picked = seed_tables.pick_columns(role, source.column_names)
+        return from_columns(role, [source[i] for i in picked])
     if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
-        return seed_tables.from_frame(_GIVEN, source)
+        return seed_tables.from_frame(role, source)
     if pandas and isinstance(source, pandas.Series):
-        return from_columns(_GIVEN, [source.index, source])
+        return from_columns(role, [source.index, source])
     if isinstance(source, list | tuple) and all(isinstance(row, list | tuple) for row in source):
         if {len(row) for row in source} not in ({2}, {3}, set()):
             raise DataError(
-                "seeds has uneven rows. Make all (id, label) or all (id, label, weight)."
+                f"{role} has uneven rows. Make all (id, label) or all (id, label, weight)."
             )
-        return from_columns(_GIVEN, [list(c) for c in zip(*source, strict=True)] or [[], []])
-    return _from_array(_GIVEN, source if hasattr(source, "shape") else np.asarray(source), nodes)
+        return from_columns(role, [list(c) for c in zip(*source, strict=True)] or [[], []])
+    return _from_array(role, source if hasattr(source, "shape") else np.asarray(source), nodes)
 
 
-def _from_file(source: object, nodes: int, budget: int) -> SeedTable:
-    path = local_path(source, "seeds")
-    with file_errors(path):
-        if path.suffix.lower() == ".parquet" and path.stat():
-            return seed_tables.from_parquet(path, budget)
-        if path.suffix.lower() != ".npy":
-            return seed_tables.from_text(path, budget)
-        try:
+def _from_file(source: Source, role: str, nodes: int | None, budget: int) -> SeedTable:
+    path = local_path(source.path, role)
+    if path.suffix.lower() != ".npy":
+        return seed_tables.from_files(source, role, budget, numbered=nodes is not None)
+    try:
+        with file_errors(path):
             array = np.lib.format.open_memmap(path, mode="r")
-        except (ValueError, EOFError) as error:
-            raise DataError(f"{path} is not a whole .npy array. Save it again.") from error
-        return _from_array(str(path), array, nodes)
+    except DataError:
+        raise
+    except (ValueError, EOFError) as error:
+        raise DataError(f"{path} is not a whole .npy array. Save it again.") from error
+    return _from_array(str(path), array, nodes)
 
 
-def _from_array(name: str, array: Any, nodes: int) -> SeedTable:
+def _from_array(name: str, array: Any, nodes: int | None) -> SeedTable:
     if len(array.shape) != 1 or array.dtype.kind not in "iu":
         raise UsageError(
             f"{name} is {array.dtype} of shape {array.shape}. Give an integer array with one entry "
             "a node and -1 for unlabeled, a mapping from id to label, a table or a path."
         )
-    if array.shape[0] != nodes:
+    if nodes not in (None, array.shape[0]):
         raise DataError(
             f"{name} has {array.shape[0]:,} entries and the graph has {nodes:,} nodes. "
             "Give one entry a node, with -1 for unlabeled."
         )
     ids, labels = [], []
-    for start in range(0, nodes, 2**22):
+    for start in range(0, max(1, array.shape[0]), 2**22):
         part = np.ma.asarray(array[start : start + 2**22])
         ids.append(start + np.flatnonzero((part != -1).filled(False)))
         labels.append(part.data[ids[-1] - start].astype(part.dtype.newbyteorder("=")))
     return from_columns(name, [np.concatenate(ids), np.concatenate(labels)])
 
 
-def _is_text(array: Any) -> bool:
-    return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))
-
-
-def _is_number(array: Any) -> bool:
-    return bool(pa.types.is_integer(array.type) or pa.types.is_floating(array.type))
-
-
-def _has_label(table: SeedTable, nodes: int) -> Array:
-    """Where every node is listed, -1 means unlabeled as it does in an array."""
-    labels = table.labels
-    if _is_text(labels):
-        absent = pc.equal(labels, "").fill_null(True)
-    elif _is_number(labels) or labels.type in (pa.bool_(), pa.null()):
-        absent = labels.is_null(nan_is_null=True)
-    else:
-        raise DataError(f"{table.name} has labels of type {labels.type}. Give text or numbers.")
-    if len(labels) == nodes:
-        absent = pc.or_kleene(absent, pc.is_in(labels.cast(pa.string()), pa.array(["-1", "-1.0"])))
-    return np.asarray(~absent.to_numpy(zero_copy_only=False))
-
-
-def _weights(table: SeedTable, labeled: Array) -> Array:
-    if table.weights is None or not len(labeled):
-        return np.ones(len(labeled))
-    given = numbers = table.weights.take(labeled)
-    if not _is_number(given):
-        text = given.cast(pa.string())
-        numeric = pc.match_substring_regex(text, r"^\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
-        numbers = pc.if_else(numeric, text, None)
-    weights = numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    bad = np.flatnonzero(~((weights == 0) | ((weights >= 1e-30) & (weights <= 1e30))))
-    if len(bad):
-        raise DataError(
-            f"{table.place(labeled[bad[0]])}: the weight is {given[bad[0]].as_py()!r}. Give 0 or a "
-            "number from 1e-30 to 1e30, with a decimal point and no thousands separator."
-        )
-    return np.asarray(weights)
-
-
 def _row_numbers(table: SeedTable, ids: Any, nodes: int) -> Array:
     """Return -1 for an id that is no row number. ``7.0`` and ``7e0`` are one; ``007`` is not."""
-    if _is_text(ids):
+    if is_text(ids):
         ids = pc.if_else(pc.match_substring_regex(ids, _ROW_NUMBER), ids, None)
-    elif not (_is_number(ids) or ids.type == pa.null()):
+    elif not (is_number(ids) or ids.type == pa.null()):
         raise DataError(f"{table.name} has ids of type {ids.type}. Give row numbers.")
     values = ids.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     valid = (values >= 0) & (values < nodes) & (values == np.floor(values))

@@ -1,15 +1,17 @@
-"""Reads a delimited text file into columns of text, as people and spreadsheets save them.
+"""Reads a delimited text file as people and spreadsheets save it, a piece at a time.
 
-Nothing is inferred from a value's looks: ``007`` and ``NA`` stay what they are.
+Nothing is inferred from a value's looks: ``007`` and ``NA`` stay what they are. Spaces around a
+value go, unless they are within its quotes.
 """
 
-import codecs
 import csv
-import io
+import re
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,116 +19,237 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from daskssl.errors import DataError
+from daskssl.formats.cells import unguard_formulas
+from daskssl.formats.pieces import count_lines, pieces
+from daskssl.formats.source import SEPARATORS, Source
 from daskssl.kernels.jit import Array
 
+MOST_COLUMNS = 20_000
 _HEAD_LINES = 200
-_SPREADSHEET_ERROR = r"^#(N/A|[A-Z/0]+[!?])$"
+_REMARK = r"[#%]+(\s|$)|%%"
+"""Among the rows, a line is a comment only if it starts so, since ``#ai`` is a tag."""
+_SPREADSHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
+_KEEP = "\0"
+"""Stands at both ends of a quoted value while spaces are trimmed."""
+
+Refuse = Callable[[int, str, str], None]
+"""Takes the number of a bad line, its text, and the cause with its remedy."""
+
+
+class Rows(NamedTuple):
+    columns: list[Any]
+    """Arrow arrays."""
+    lines: Array
+
+    def take(self, keep: Any) -> "Rows":
+        rows = np.arange(len(self.lines))[keep]
+        return Rows([column.take(rows) for column in self.columns], self.lines[rows])
 
 
 @dataclass(frozen=True)
-class TextTable:
+class TextFile:
     path: Path
+    encoding: str | None
     separator: str
-    columns: list[Any]
-    """Arrow arrays of text without surrounding spaces. A header, if any, is still the first row."""
-    lines: Array
-    """Each row's line number from 1, a quoted line break not counted."""
+    width: int
+    first_line: int
+    """Of the header or the first row. Titles and comments stand above it."""
+    doubts: tuple[str, ...]
 
-
-def read_table(path: Path) -> TextTable:
-    """Read a table of at least two columns, leaving out empty rows, comments and titles."""
-    text = _decode(path)
-    separator, width = _find_layout(path, text)
-    skipped: dict[int, str] = {}
-
-    def note(row: Any) -> str:
-        skipped[row.number] = row.text
-        return "skip"
-
-    names = [str(column) for column in range(width)]
-    try:
-        table = pyarrow.csv.read_csv(
-            io.BytesIO(text.encode()),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=note,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-    except pa.ArrowInvalid as error:
-        raise DataError(f"{path} is not a table ({error}). Look for an unclosed quote.") from error
-    lines = np.delete(np.arange(1, len(table) + len(skipped) + 1), [n - 1 for n in skipped])
-    columns = [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]
-    filled = np.sum([pc.utf8_length(column).to_numpy() > 0 for column in columns], axis=0)
-    # Below the first row, a full one is a comment only if a space follows the sign: #ai is a tag.
-    comment, remark, error_cell = (
-        pc.match_substring_regex(columns[0], pattern).to_numpy(zero_copy_only=False)
-        for pattern in ("^#", r"^#+(\s|$)", _SPREADSHEET_ERROR)
-    )
-    comment &= ~error_cell
-    comment &= remark | (filled < 2) | (np.cumsum((filled > 1) & ~comment) == 0)
-    # Above the first row with a value beyond its first cell stand titles, padded with separators.
-    full = (filled > (pc.utf8_length(columns[0]).to_numpy() > 0)) & ~comment
-    first_line = lines[full.argmax()] if full.any() else 0
-    for line, content in skipped.items():
-        content = content.strip(f" \t{separator}")
-        is_title = line < first_line and not content[:1].isdigit()
-        if content and not content.lstrip('"').startswith("#") and not is_title:
+    @classmethod
+    def open(cls, path: Path, source: Source, *, single: bool = False) -> "TextFile":
+        """Find the layout from the first lines. Unless a `single` column will do, there are two."""
+        head = _head(path, source.encoding)
+        if not any(text.strip(" \t\r\n,;") for _, text in head):
+            raise DataError(f"{path} is empty. Give a table with one row a line.")
+        hint = re.fullmatch(r'"?sep=(.)"?\s*', head[0][1])  # As Excel reads and writes it.
+        separator = source.separator or (hint[1] if hint else None)
+        separator, width = _find_layout(path, head[bool(hint) :], separator, single=single)
+        if width > MOST_COLUMNS:
             raise DataError(
-                f"{path}, line {line}: {content!r:.80} does not have the {width} columns of the "
-                f"other rows. Mend the line, and quote any value that holds {separator!r}."
+                f"{path} has {width:,} columns, and a text table may have {MOST_COLUMNS:,}. "
+                "Give so wide a matrix as Parquet, .npy or sparse .npz."
             )
-    keep = (filled > 0) & ~comment & (lines >= first_line)
-    columns = [column.filter(keep) for column in columns]
-    for column in columns:
-        if (row := pc.index(pc.match_substring(column, "\n"), True).as_py()) >= 0:
-            raise DataError(
-                f"{path}, line {lines[keep][row]}: a quoted value runs on over the next line. "
-                "Close the quote, or remove the line break."
-            )
-    return TextTable(path, separator, columns, lines[keep])
+        first, doubts = _find_start(path, head[bool(hint) :], separator, width)
+        return cls(path, source.encoding, separator, width, first, doubts)
 
+    def read(self, refuse: Refuse, size: int = 0) -> Iterator[Rows]:
+        """Yield all rows, any header among them, without empty ones and comments."""
+        for line, text in pieces(self.path, self.encoding, size):
+            if line < self.first_line:
+                lines = text.splitlines(keepends=True)
+                text, line = b"".join(lines[self.first_line - line :]), self.first_line
+            if text and len((rows := self._parse(line, text, refuse)).lines):
+                yield rows
 
-def _decode(path: Path) -> str:
-    data = path.read_bytes()
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in data[:2]:
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
+    def _parse(self, line: int, text: bytes, refuse: Refuse) -> Rows:
+        text, marked = self._tidy(line, text)
+        uneven: dict[int, str] = {}
+
+        def note(row: Any) -> str:
+            uneven[row.number - 1] = row.text.replace(_KEEP, "")
+            return "skip" if len(uneven) <= 10_000 else "error"
+
+        names = [str(column) for column in range(self.width)]
         try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a") + "\n"
-    raise DataError(f"{path} is not a text file. Save the table as CSV or TSV, in UTF-8.")
+            columns = pyarrow.csv.read_csv(
+                pa.py_buffer(text),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(text) + 1, column_names=names
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.separator,
+                    newlines_in_values=marked,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=note,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False, column_types=dict.fromkeys(names, pa.string())
+                ),
+            ).columns
+        except pa.ArrowInvalid:
+            columns = []
+        columns = [column.combine_chunks() for column in columns]
+        spans = np.ones(max(uneven) + 1 if not columns else len(columns[0]) + len(uneven), np.int64)
+        even = np.delete(np.arange(len(spans)), list(uneven))
+        if marked and columns and count_lines(text) != len(spans):
+            spans[even] += sum(pc.count_substring_regex(c, r"\r\n?|\n").to_numpy() for c in columns)
+        lines = line + spans.cumsum() - spans
+        for number, content in uneven.items():
+            if content.strip(f" \t{self.separator}"):
+                refuse(int(lines[number]), content, self._uneven(content))
+        if not columns:
+            raise DataError(f"{self.path} has too many bad rows from line {line} on. Mend them.")
+        if b" " in text or (self.separator != "\t" and b"\t" in text):
+            columns = [pc.ascii_trim(column, " \t") for column in columns]
+        rows = Rows(columns, lines[even])
+        if not (filled := pc.binary_length(columns[0]).to_numpy() > 0).all():
+            for column in columns[1:]:
+                filled |= pc.binary_length(column).to_numpy() > 0
+            rows = rows.take(filled)
+        if marked:
+            rows = rows._replace(columns=[pc.ascii_trim(c, _KEEP) for c in rows.columns])
+        if b"'" in text and ".csv" in map(str.lower, self.path.suffixes):
+            rows = rows._replace(columns=[unguard_formulas(c) for c in rows.columns])
+        return rows
+
+    def _uneven(self, content: str) -> str:
+        name = next(word for word, sign in SEPARATORS.items() if sign == self.separator)
+        return (
+            f"{content!r:.80} does not have the {self.width} columns of the other rows. Mend the "
+            f"line, and quote any value that holds a {name}; or name the separator (--separator)"
+        )
+
+    def _tidy(self, line: int, text: bytes) -> tuple[bytes, bool]:
+        """Blank the comments, join runs of separating spaces, and mark quoted values if need be."""
+        patterns = _patterns(self.separator, several=self.width > 1)
+        if any(text.startswith(c) or b"\n" + c in text or b"\r" + c in text for c in (b"#", b"%")):
+            text = patterns.comment.sub(rb"\1", text)
+        untidy = (b"  ", b"\t", b"\n ", b"\r ", b" \n", b" \r")
+        if self.separator == " " and (text.startswith(b" ") or any(c in text for c in untidy)):
+            text = patterns.extra_spaces.sub(rb"\1", text.replace(b"\t", b" "))
+        if b'"' not in text:
+            return text, False
+        whole = pa.array([text], pa.binary())
+        if pc.match_substring_regex(whole, patterns.plainly_quoted)[0].as_py():
+            return text, False
+        if (end := patterns.well_quoted.match(text).end()) < len(text):  # type: ignore[union-attr]
+            raise DataError(
+                f"{self.path}, line {line + count_lines(text[:end])}: a quoted value is not "
+                "closed where it ends. Close the quote, and double any quote within it."
+            )
+        return patterns.quoted.sub(b'"\0\\1\0"', text), True
 
 
-def _find_layout(path: Path, text: str) -> tuple[str, int]:
+class _Patterns(NamedTuple):
+    """Where a pattern has a quoted value as its first choice, that is so as to leave it alone."""
+
+    comment: re.Pattern[bytes]
+    extra_spaces: re.Pattern[bytes]
+    quoted: re.Pattern[bytes]
+    well_quoted: re.Pattern[bytes]
+    plainly_quoted: str
+    """Text whose quoted values neither span lines nor have spaces at their ends."""
+
+
+@cache
+def _patterns(separator: str, *, several: bool) -> _Patterns:
+    ends, pad = rf"\r\n{re.escape(separator)}", "" if separator == " " else " *"
+    line, field, inside = r"(?<![^\r\n])", f"(?<![^{ends}]){pad}", r'(?:[^"]|"")*+'
+    # A line that starts like a tag is a comment if it has too few values to be a row.
+    lone = rf"|[#%](?=[^{ends}]*[{re.escape(separator)}]*[\r\n])" * several
+    edge = r'(?:[^"\r\n \t]|"")'
+    plain = rf'"(?:{edge}(?:(?:[^"\r\n]|"")*{edge})?)?"|{pad}(?:[^" {ends}][^{ends}]*)?'
+    compiled = (
+        rf'({field}"{inside}")|{line}(?:[#%]+(?=\s)|%%{lone})[^\r\n]*',
+        rf'((?<![^\r\n ])"{inside}")|{line} +| +(?=[\r\n ])',
+        rf'{field}"({inside})"{pad}',
+        rf'(?:(?:{pad}"{inside}"{pad}|(?!{pad}")[^{ends}]*+)[{ends}])*+',
+    )
+    first, second, third, fourth = (re.compile(pattern.encode()) for pattern in compiled)
+    return _Patterns(first, second, third, fourth, rf"\A(?:(?:{plain})[{ends}])*\z")
+
+
+def _head(path: Path, encoding: str | None) -> list[tuple[int, str]]:
+    """Return the first lines that hold something other than a comment, with their numbers."""
+    head: list[tuple[int, str]] = []
+    for first, piece in pieces(path, encoding, 2**16):
+        lines = enumerate((line.decode() for line in piece.splitlines()), first)
+        head += [(n, text) for n, text in lines if text.strip() and not re.match(_REMARK, text)]
+        if len(head) >= _HEAD_LINES or sum(len(text) for _, text in head) > 2**20:
+            break
+    return head[:_HEAD_LINES]
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = " ".join(line.split()) if separator == " " else line
+    if '"' not in line or len(line) > csv.field_size_limit():
+        return line.split(separator)
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+
+
+def _find_layout(
+    path: Path, head: list[tuple[int, str]], given: str | None, *, single: bool
+) -> tuple[str, int]:
     """Return the separator that splits the most of the first lines evenly, and into how many."""
-    lines = (line[:10_000] for line in io.StringIO(text) if line.strip())
-    head = [
-        line for line, _ in zip((x for x in lines if x[0] != "#"), range(_HEAD_LINES), strict=False)
-    ]
-    if not head:
-        raise DataError(f"{path} is empty. Give one row for each seed: its id and its label.")
+    lines = [text for _, text in head if text[0] not in "#%"] or [text for _, text in head]
     layouts = []
-    for rank, separator in enumerate("\t;,| "):
-        rows = [next(csv.reader([line], delimiter=separator)) for line in head]
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        layouts += [(-count, rank, -width, separator) for width, count in widths.items()]
+    for rank, separator in enumerate(given or "\t;,| "):
+        widths = Counter(len(_cells(line, separator)) for line in lines)
+        layouts += [(-n, rank, -width, separator) for width, n in widths.items() if width > 1]
+    # Spaces also stand inside labels and titles, so they separate only where nothing else does.
+    firm = [layout for layout in layouts if layout[3] != " " and -2 * layout[0] >= len(lines)]
+    if single and not firm and not (given and layouts):
+        return given or "\t", 1
     if not layouts:
         raise DataError(
-            f"{path} has a single column. Give an id and a label in each row, with a tab or a "
-            "comma between them."
+            f"{path} has a single column. Give at least two values in each row, with a tab or a "
+            "comma between them, or name the separator (--separator)."
         )
-    # Spaces also stand inside labels and titles, so they separate only where nothing else does.
-    firm = [layout for layout in layouts if layout[3] != " " and -2 * layout[0] >= len(head)]
     _, _, width, separator = min(firm or layouts)
     return separator, -width
+
+
+def _find_start(
+    path: Path, head: list[tuple[int, str]], separator: str, width: int
+) -> tuple[int, tuple[str, ...]]:
+    """Return the number of the first row's line, and a warning if a row may stand above it."""
+    rows = [(number, [cell.strip() for cell in _cells(text, separator)]) for number, text in head]
+    # A first row may start with a tag if another row has one where no comment could.
+    tagged = any(re.match(r"#\S", cell) for _, cells in rows for cell in cells[1:width])
+    doubts = []
+    for (number, cells), (_, text) in zip(rows, head, strict=True):
+        full = len(cells) == width and (width == 1 or any(cells[1:]))
+        if text[0] in "#%" and not re.fullmatch(_SPREADSHEET_ERROR, cells[0]):
+            if full and " " not in cells[0]:
+                if tagged:
+                    return number, tuple(doubts)
+                doubts.append(
+                    f"{path}, line {number}: {text!r:.80} was read as a comment. If it is a row, "
+                    "quote its first value; if not, put a space after the sign."
+                )
+        elif full or cells[0].isdigit() or text.count('"') % 2:
+            return number, tuple(doubts)
+        elif any(cells[1:]) or " " not in cells[0]:
+            doubts += [f"{path}, line {number}: {text!r:.80} was read as a title."] * any(cells)
+    return head[0][0], ()

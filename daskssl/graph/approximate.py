@@ -11,13 +11,14 @@ from functools import partial
 
 import numpy as np
 
+from daskssl.graph.compare import visit
 from daskssl.graph.effort import Effort
 from daskssl.graph.exact import search_own_cells
 from daskssl.graph.layout import Layout
 from daskssl.graph.probes import Probes, choose_probes, count_strips
 from daskssl.kernels.jit import Array
-from daskssl.kernels.neighbors import NOBODY, Points, compare, offer_all, positions_of
-from daskssl.plan import PROBES_A_ROUND
+from daskssl.kernels.neighbors import NOBODY, Points, offer_all, positions_of
+from daskssl.plan.building import PROBES_A_ROUND
 from daskssl.runtime.run import Run
 
 
@@ -64,10 +65,10 @@ def _inside(round_: _Round, block: int) -> None:
     layout, new, cells = round_.layout, round_.new, round_.layout.cells_of(block)
     points, tiles = layout.read_block(block, round_.k, round_.old)
     if round_.old is None:
-        search_own_cells(points, tiles, layout.scale)
+        search_own_cells(layout.metric, points, tiles)
     strips = choose_probes(layout, block, points.x, tiles, round_.ranks, round_.shortlist)
     for name, probes in zip(round_.strips, strips, strict=True):
-        probes.visit(points, cells.start, points, tiles, layout.scale)
+        visit(layout.metric, points, *probes.of(cells.start, tiles), points, tiles)
         layout.scratch.put(f"{name}-{block}", probes.without(cells))
     layout.write_lists(f"{new}-inside", block, points.distances, points.neighbors)
     cuts = layout.starts[layout.pages(block)][1:] - layout.block_starts[block]
@@ -101,7 +102,7 @@ def _visit_page(
     index = page - layout.pages(owner).start
     last = layout.scratch.get(f"{round_.new}-radii-{owner}", 2, 2 * index)
     targets = Points(x, keys, *(np.repeat(v, round_.k).reshape(len(x), -1) for v in last))
-    probes.visit(points, layout.first_cells[page], targets, tiles, layout.scale)
+    visit(layout.metric, points, *probes.of(layout.first_cells[page], tiles), targets, tiles)
     improved = np.flatnonzero(targets.neighbors[:, 0] != last[1])
     row, slot = np.nonzero(targets.neighbors[improved] != last[1][improved, None])
     row = improved[row]
@@ -131,5 +132,5 @@ def _fill(layout: Layout, points: Points, block: int) -> None:
             if not len(short):
                 break
             targets, tiles = layout.read_page(page)
-            every = np.arange(len(targets.x))
-            compare(points, short, targets, every, tiles.centers[0], layout.scale)
+            whole = tiles._replace(offsets=tiles.offsets[[0, -1]], radii=tiles.radii[:1])
+            visit(layout.metric, points, np.array([0, len(short)]), short, targets, whole)

@@ -1,24 +1,27 @@
 """From features to a stored graph."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from daskssl.errors import UsageError, require_choice, require_number
-from daskssl.formats.features import Features, open_features
+from daskssl.formats.slabs import Features
+from daskssl.graph.epsilon import choose_within
 from daskssl.graph.handle import Graph, announce
-from daskssl.graph.metrics import METRICS
-from daskssl.graph.options import KNN, SEARCHES, Binary, Gaussian
+from daskssl.graph.in_place import InPlace
+from daskssl.graph.knn import choose_nearest
+from daskssl.graph.layout import Layout
+from daskssl.graph.near import Chosen
+from daskssl.graph.options import KNN, LLR, Binary, Epsilon, Gaussian, Kernel
 from daskssl.graph.order import order_rows
 from daskssl.graph.regroup import regroup
-from daskssl.graph.scan import scan
-from daskssl.graph.search import choose_search, find_neighbors
+from daskssl.graph.scan import Spool, scan
+from daskssl.graph.search import find_neighbors
+from daskssl.graph.settings import Settings
 from daskssl.graph.symmetrize import Edges, symmetrize
 from daskssl.graph.weigh import weigh
 from daskssl.graph.write import Piece, write_graph
-from daskssl.plan import Plan, cell_rows, plan_build
-from daskssl.runtime.resources import find_resources
+from daskssl.plan.building import cell_rows
 from daskssl.runtime.run import Run, running
 from daskssl.store.graphs import Draft, check_target, drafting
 from daskssl.store.paths import PathLike, WorkFolder, local_path
@@ -28,9 +31,10 @@ def build_graph(
     features: Any,
     store: PathLike,
     *,
-    edges: KNN = KNN(),
-    weights: Gaussian | Binary = Gaussian(),
-    metric: str = "euclidean",
+    edges: KNN | Epsilon = KNN(),
+    weights: Gaussian | Binary | LLR = Gaussian(),
+    metric: str | Kernel | Callable[[Any, Any], Any] = "euclidean",
+    p: float | None = None,
     search: str = "auto",
     recall: float = 0.98,
     memory: str | int | None = None,
@@ -43,14 +47,18 @@ def build_graph(
     Parameters
     ----------
     features
-        A matrix with one row a node: a NumPy, Dask or Zarr array, or the path of a ``.npy`` file
-        or a Zarr array. A node's id is its row number.
+        A matrix with one row a node: a NumPy, Dask, Zarr, SciPy or pydata ``sparse`` array, or
+        the path of a ``.npy`` or ``.npz`` file or a Zarr array. A node's id is its row number.
     store
         The folder to write.
     edges, weights
         Which edges to keep, and how to weigh them.
     metric
-        ``"euclidean"`` or ``"cosine"``.
+        ``"euclidean"``, ``"cosine"``, ``"manhattan"``, ``"minkowski"`` or ``"chi2"``; a function
+        from two blocks of rows to the matrix of their distances; a `Kernel`; or ``"precomputed"``,
+        if `features` is a square matrix of distances or a pair of neighbors and their distances.
+    p
+        The power of ``"minkowski"``, from 1 to under 16. By default 2.
     search
         ``"exact"``, ``"approximate"``, or ``"auto"`` to choose by estimated cost.
     recall
@@ -73,9 +81,8 @@ def build_graph(
     >>> graph.report["edges"], graph.report["components"]
     (3, 2)
     """
-    settings = Settings(edges, weights, metric, search, recall)
-    source, path = open_features(features), local_path(store, "store")
-    plan = settings.plan(source, memory)
+    settings, path = Settings(edges, weights, metric, p, search, recall), local_path(store, "store")
+    source, plan = settings.open(features, memory)
     with (
         drafting(path, overwrite=overwrite) as draft,
         running(plan, WorkFolder(scratch, path), progress=progress) as run,
@@ -84,95 +91,37 @@ def build_graph(
     return announce(Graph(path))
 
 
-@dataclass(frozen=True)
-class Settings:
-    """Everything besides the features that decides the graph."""
-
-    edges: KNN
-    weights: Gaussian | Binary
-    metric: str
-    search: str
-    recall: float
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.edges, KNN):
-            raise UsageError(f"edges is {self.edges!r}. Give daskssl.KNN(k=...).")
-        if not isinstance(self.weights, Gaussian | Binary):
-            raise UsageError(
-                f"weights is {self.weights!r}. Give daskssl.Gaussian() or daskssl.Binary()."
-            )
-        require_choice("metric", self.metric, METRICS)
-        require_choice("search", self.search, SEARCHES)
-        require_number("recall", self.recall, above=0, below=1)
-
-    def require_rows(self, rows: int, of: str) -> None:
-        if self.edges.k >= rows:
-            remedy = f"Choose k of at most {rows - 1}" if rows > 1 else "Give at least two"
-            raise UsageError(
-                f"k = {self.edges.k} needs more than {self.edges.k} rows, since a row is not its "
-                f"own neighbor, but there are {rows} {of}. {remedy}."
-            )
-
-    def plan(self, source: Features, memory: object) -> Plan:
-        n, width = source.shape
-        self.require_rows(n, "rows of features")
-        return plan_build(
-            find_resources(memory),
-            n=n,
-            width=width,
-            itemsize=source.working_dtype.itemsize,
-            k=self.edges.k,
-            reading=source.reading,
-            sampled=choose_search(self.search, n, width, self.edges.k) != "exact",
-        )
-
-    def describe(self) -> dict[str, Any]:
-        kinds = {"edges": self.edges, "weights": self.weights}
-        named = {key: {"kind": type(o).__name__, **asdict(o)} for key, o in kinds.items()}
-        return named | {"metric": self.metric, "search": self.search, "recall": float(self.recall)}
-
-
 def preview_build(
     features: Any, store: PathLike, settings: Settings, *, memory: object, overwrite: bool
 ) -> dict[str, Any]:
     """Make the checks and the plan of `build_graph`, without reading a row or writing a file."""
-    source = open_features(features)
-    plan, (n, width) = settings.plan(source, memory), source.shape
+    source, plan = settings.open(features, memory)
     check_target(local_path(store, "store"), overwrite=overwrite)
-    search = choose_search(settings.search, n, width, settings.edges.k)
+    (n, width), search = source.shape, settings.search_for(source)
     return {"nodes": n, "features": width, "search": search, "plan": plan.summary()}
 
 
 def _build(run: Run, draft: Draft, source: Features, settings: Settings) -> None:
-    (n, width), k, metric = source.shape, settings.edges.k, METRICS[settings.metric]
+    (n, width), search = source.shape, settings.search_for(source)
     scratch = run.scratch("build", run.plan.cache)
-    spool = scan(run, scratch, source, metric)
+    spool = scan(run, scratch, source, settings.measure)
     settings.require_rows(spool.rows, "rows that are not zero vectors")
-    search, insisted = choose_search(settings.search, n, width, k), settings.search == "approximate"
-    # Exact search meets every pair of cells, so it wants fewer and larger ones.
-    layout, cells = order_rows(
-        run, scratch, spool, cell_rows(n, k) * (2 if search == "exact" else 1)
-    )
-    lists, searched = find_neighbors(
-        run, layout, k=k, search=search, insisted=insisted, recall=settings.recall
-    )
-    layout.drop("points")
-    order, cells = regroup(run, layout, lists, cells)
-    edges = Edges(scratch, n, run.plan.rows, len(layout.blocks))
-    sent, sigma = weigh(run, layout, lists, metric, settings.weights, edges)
-    spans = symmetrize(run, edges, sent, settings.edges.symmetrize)
+    layout: Layout
+    if settings.in_place(source):
+        layout, cells = InPlace.of(scratch, spool), np.array([0, spool.rows])
+    else:  # Exact search meets every pair of cells, so it wants fewer and larger ones.
+        size = cell_rows(n, settings.k) * (2 if search == "exact" else 1)
+        layout, cells = order_rows(run, scratch, spool, size)
+    chosen = _choose_edges(run, layout, settings, search)
+    order, cells = regroup(run, layout, chosen.lists, cells)
+    edges = Edges(scratch, n, run.plan.rows, len(chosen.parts))
+    sent, sigma = weigh(run, layout, chosen, settings.weights, edges)
+    spans = symmetrize(run, edges, sent, getattr(settings.edges, "symmetrize", "mean"))
 
     order += [Piece(f"blank-{slab}", size) for slab, size in enumerate(spool.blanks)]
     graph, counts = write_graph(run, scratch, draft, spans, order, np.union1d(cells, n))
-    warnings = list(source.warnings)
-    if spool.rows < n:
-        warnings.append(
-            f"{n - spool.rows:,} rows are zero vectors, which have no cosine distance. "
-            "They have no edges, so they will be unreached unless they are seeds."
-        )
-    if "fallback" in searched and insisted:
-        warnings.append(searched["fallback"])
-    report = counts | searched | {"sigma": sigma, "zero_rows": n - spool.rows, "warnings": warnings}
+    report = counts | chosen.report | {"sigma": sigma, "zero_rows": spool.zero_rows}
+    report["warnings"] = [*source.warnings, *chosen.warnings, *_warnings(settings, spool, report)]
     draft.commit(
         graph,
         settings=settings.describe(),
@@ -184,3 +133,33 @@ def _build(run: Run, draft: Draft, source: Features, settings: Settings) -> None
         },
         report=report | {"plan": run.plan.summary(), "seconds": run.seconds},
     )
+
+
+def _choose_edges(run: Run, layout: Layout, settings: Settings, search: str) -> Chosen:
+    if isinstance(settings.edges, Epsilon):
+        return choose_within(run, layout, settings.edges.radius)
+    k, insisted = settings.k, settings.search == "approximate"
+    lists, report = find_neighbors(
+        run, layout, k=k, search=search, insisted=insisted, recall=settings.recall
+    )
+    return choose_nearest(run, layout, lists, k, report)
+
+
+def _warnings(settings: Settings, spool: Spool, report: dict[str, Any]) -> Iterator[str]:
+    if blanks := sum(spool.blanks):
+        yield (
+            f"{blanks:,} rows are zero vectors, which have no cosine distance. "
+            "They have no edges, so they will be unreached unless they are seeds."
+        )
+    elif spool.zero_rows and spool.metric.sparse:
+        yield (
+            f"{spool.zero_rows:,} rows are empty. They are near every short row, so they may "
+            "become hubs. Remove them, or use metric='cosine', which gives them no edges."
+        )
+    if "fallback" in report and settings.search == "approximate":
+        yield report["fallback"]
+    if isinstance(settings.edges, Epsilon) and 2 * report["isolated_nodes"] > report["nodes"]:
+        yield (
+            f"{report['isolated_nodes']:,} of {report['nodes']:,} rows have no other within the "
+            f"radius {settings.edges.radius:g}, and will be unreached. Raise it, or use KNN edges."
+        )

@@ -10,10 +10,12 @@ from functools import partial
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from daskssl.graph.compare import compare_pairs, visit
 from daskssl.graph.layout import Layout
+from daskssl.graph.metrics import Metric
 from daskssl.kernels.jit import Array
 from daskssl.kernels.neighbors import Points, offer_all, positions_of, without_lists
-from daskssl.kernels.tiles import Tiles, compare_tiles, visit_tiles
+from daskssl.kernels.tiles import Tiles
 from daskssl.runtime.run import Run
 
 _PAIRS_A_WAVE = 4
@@ -45,18 +47,20 @@ def search_exactly(run: Run, layout: Layout, k: int) -> str:
     return lists
 
 
-def search_own_cells(points: Points, tiles: Tiles, scale: float) -> None:
+def search_own_cells(metric: Metric, points: Points, tiles: Tiles) -> None:
     """Give every row a first list, from its own cell."""
-    every = np.arange(len(points.x))
-    visit_tiles(points, tiles.offsets, every, without_lists(points), tiles, scale)
+    every = np.arange(len(points.keys))
+    visit(metric, points, tiles.offsets, every, without_lists(points), tiles)
 
 
-def _meet(a: Points, tiles_a: Tiles, b: Points, tiles_b: Tiles, scale: float) -> None:
+def _meet(metric: Metric, a: Points, tiles_a: Tiles, b: Points, tiles_b: Tiles) -> None:
     """Compare the pairs of cells whose balls come near enough to matter, nearest first."""
     for top in range(0, len(tiles_a.radii), _CELLS_AT_ONCE):
         some = slice(top, top + _CELLS_AT_ONCE)
         reach_a, reach_b = (
-            np.sqrt(np.maximum.reduceat(points.distances[:, -1], tiles.offsets[:-1]))
+            metric.reach(
+                metric.distance(np.maximum.reduceat(points.distances[:, -1], tiles.offsets[:-1]))
+            )
             for points, tiles in ((a, tiles_a), (b, tiles_b))
         )
         apart = cdist(tiles_a.centers[some], tiles_b.centers)
@@ -64,19 +68,19 @@ def _meet(a: Points, tiles_a: Tiles, b: Points, tiles_b: Tiles, scale: float) ->
         near = apart <= (reach + np.maximum.outer(reach_a[some], reach_b)) * (1 + 1e-9)
         near = np.triu(near, top + 1) if a is b else near
         pairs = np.argwhere(near)[np.argsort(apart[near], kind="stable")] + (top, 0)
-        compare_tiles(a, tiles_a, b, tiles_b, np.ascontiguousarray(pairs), scale)
+        compare_pairs(metric, a, tiles_a, b, tiles_b, np.ascontiguousarray(pairs))
 
 
 def _within(layout: Layout, k: int, lists: str, block: int) -> None:
     points, tiles = layout.read_block(block, k)
-    search_own_cells(points, tiles, layout.scale)
-    _meet(points, tiles, points, tiles, layout.scale)
+    search_own_cells(layout.metric, points, tiles)
+    _meet(layout.metric, points, tiles, points, tiles)
     layout.write_lists(lists, block, points.distances, points.neighbors)
 
 
 def _between(layout: Layout, k: int, lists: str, pair: tuple[int, int]) -> None:
     (a, tiles_a), (b, tiles_b) = (layout.read_block(block, k, lists) for block in pair)
-    _meet(a, tiles_a, b, tiles_b, layout.scale)
+    _meet(layout.metric, a, tiles_a, b, tiles_b)
     gains = (part for points, other in ((a, b), (b, a)) for part in _gains(points, other))
     layout.scratch.put(f"met-{pair[0]}-{pair[1]}", gains)
 

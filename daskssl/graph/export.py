@@ -9,7 +9,7 @@ from dask.delayed import delayed
 
 from daskssl.graph.symmetrize import Edges
 from daskssl.kernels.jit import Array
-from daskssl.plan import plan_reorder
+from daskssl.plan.building import plan_reorder
 from daskssl.runtime.resources import find_resources
 from daskssl.runtime.run import running
 from daskssl.store.graphs import StoredGraph

@@ -13,7 +13,8 @@ from daskssl.graph.options import SYMMETRIZATIONS
 from daskssl.graph.write import Piece, write_graph
 from daskssl.kernels.bits import fingerprint
 from daskssl.kernels.jit import Array
-from daskssl.plan import ENTRY_BYTES, TASK_OVERHEAD, plan_import
+from daskssl.plan.budget import TASK_OVERHEAD
+from daskssl.plan.building import ENTRY_BYTES, plan_import
 from daskssl.runtime.resources import find_resources
 from daskssl.runtime.run import Run, running
 from daskssl.store.graphs import Draft, drafting

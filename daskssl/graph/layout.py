@@ -5,9 +5,11 @@ that a task reads. A *block* is a run of pages, and the most that a task holds l
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from daskssl.graph.metrics import Metric
 from daskssl.kernels.jit import Array
 from daskssl.kernels.neighbors import Points, with_empty_lists
 from daskssl.kernels.tiles import Tiles
@@ -19,13 +21,17 @@ _PARTS = 5  # Of a page: its keys, its rows, and its cells as `Tiles`.
 @dataclass(frozen=True)
 class Layout:
     scratch: Scratch
-    scale: float
+    metric: Metric
     starts: Array
     """The pages' offsets, in positions."""
     first_cells: Array
     """The pages' offsets, in cells."""
     first_pages: Array
     """The blocks' offsets, in pages."""
+
+    @property
+    def scale(self) -> float:
+        return self.metric.scale
 
     @property
     def rows(self) -> int:
@@ -59,6 +65,15 @@ class Layout:
         keys, x, *tiles = self.scratch.get(f"points-{block}", _PARTS, first)
         return with_empty_lists(x, keys, 0), Tiles(*tiles)
 
+    def read_tiles(self, page: int) -> Tiles:
+        block = self.block_of(page)
+        first = _PARTS * (page - self.pages(block).start)
+        return Tiles(*self.scratch.get(f"points-{block}", _PARTS - 2, first + 2))
+
+    def read_order(self, block: int) -> Array:
+        """Return the user's row numbers."""
+        return self.scratch.get(f"order-{block}", 1)[0]
+
     def within(self, page: int, positions: Array) -> Array:
         """Return the rows of a page that are among the ascending `positions`."""
         first, last = positions.searchsorted(self.starts[page : page + 2])
@@ -73,16 +88,22 @@ class Layout:
         keys, x, centers, radii = (np.concatenate(parts[i::_PARTS]) for i in (0, 1, 3, 4))
         del parts
         tiles = Tiles(np.concatenate([[0], *ends]), centers, radii)
+        return self._with_lists(x, keys, block, k, lists), tiles
+
+    def _with_lists(self, x: Any, keys: Array, block: int, k: int, lists: str | None) -> Points:
         if lists is None:
-            return with_empty_lists(x, keys, k), tiles
-        return Points(x, keys, *(part.copy() for part in self.read_lists(lists, block))), tiles
+            return with_empty_lists(x, keys, k)
+        return Points(x, keys, *(part.copy() for part in self.read_lists(lists, block)))
+
+    def drop_points(self) -> None:
+        self.drop("points")
 
     def centroids(self) -> Array:
         """Return the centers of all cells, of which there are at most about 16 √n."""
         return np.concatenate([self.scratch.get(f"centers-{b}", 1)[0] for b in self.blocks])
 
     def read_lists(self, name: str, block: int) -> list[Array]:
-        """Return squared distances and keys."""
+        """Return the metric's values, and keys."""
         return self.scratch.get(f"{name}-{block}", 2)
 
     def write_lists(self, name: str, block: int, distances: Array, neighbors: Array) -> None:

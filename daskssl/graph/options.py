@@ -1,10 +1,13 @@
 """Which edges a graph gets, and how much they weigh."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from daskssl.errors import require_choice, require_count, require_number
+from daskssl.errors import UsageError, require_choice, require_count, require_number
 
 SYMMETRIZATIONS = ("mean", "max", "min")
+METRICS = ("euclidean", "cosine", "manhattan", "minkowski", "chi2", "precomputed")
 SEARCHES = ("auto", "exact", "approximate")
 
 
@@ -30,13 +33,23 @@ class KNN:
 
 
 @dataclass(frozen=True)
+class Epsilon:
+    """Join every two points that are at most `radius` apart."""
+
+    radius: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "radius", require_number("radius", self.radius, above=0))
+
+
+@dataclass(frozen=True)
 class Gaussian:
     """Weigh an edge of length d by exp(−d² / 2σ²).
 
     Parameters
     ----------
     sigma
-        By default, a third of the mean distance to the k-th neighbor.
+        By default, a third of the mean distance to the k-th neighbor, or of the radius.
     """
 
     sigma: float | None = None
@@ -49,3 +62,29 @@ class Gaussian:
 @dataclass(frozen=True)
 class Binary:
     """Weigh every directed edge 1."""
+
+
+@dataclass(frozen=True)
+class LLR:
+    """Locally linear reconstruction: a point's edges get the weights, non-negative and of sum one,
+    with which its neighbors come nearest to it. An edge of weight 0 both ways is left out."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A metric from your own kernel k: the distance is √(k(a, a) + k(b, b) − 2 k(a, b)).
+
+    Parameters
+    ----------
+    function
+        Takes two blocks of rows, and returns the matrix of k between them. The functions in
+        ``sklearn.metrics.pairwise`` do.
+    """
+
+    function: Callable[[Any, Any], Any]
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise UsageError(
+                f"The kernel is {self.function!r:.60}. Give a function of two blocks of rows."
+            )

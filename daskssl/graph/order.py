@@ -17,7 +17,7 @@ from daskssl.graph.scan import Spool
 from daskssl.kernels.jit import Array
 from daskssl.kernels.neighbors import make_keys
 from daskssl.kernels.tiles import enclose
-from daskssl.plan import count_groups, page_rows
+from daskssl.plan.building import count_groups, page_rows
 from daskssl.runtime.run import Run
 from daskssl.store.scratch import Scratch
 
@@ -27,7 +27,7 @@ def order_rows(run: Run, scratch: Scratch, spool: Spool, cell_size: int) -> tupl
     slabs, groups = range(spool.slabs), count_groups(spool.rows, run.plan.rows)
     step = run.steps("order", [1, 3, 1, 5])
     step(partial(_train, scratch, spool), [groups])
-    counts = np.array(step(partial(_assign, scratch, spool.scale), slabs), np.int32)
+    counts = np.array(step(partial(_assign, scratch, spool.metric.scale), slabs), np.int32)
     sizes = counts.sum(axis=0, dtype=np.int64)
     starts = _offsets(split_evenly(sizes[sizes > 0], page_rows(spool.rows, run.plan.rows)))
     first_pages = _cut_blocks(starts, run.plan.rows)
@@ -42,7 +42,7 @@ def order_rows(run: Run, scratch: Scratch, spool: Spool, cell_size: int) -> tupl
 
     cells = [page for block in collected for page in block]
     first_cells = _offsets(np.array([len(page) for page in cells]))
-    layout = Layout(scratch, spool.scale, starts, first_cells, first_pages)
+    layout = Layout(scratch, spool.metric, starts, first_cells, first_pages)
     return layout, _offsets(np.concatenate(cells))
 
 
@@ -66,7 +66,7 @@ def _cut_blocks(starts: Array, most: int) -> Array:
 
 def _train(scratch: Scratch, spool: Spool, groups: int) -> None:
     sample = np.concatenate([scratch.get(f"sample-{slab}", 1)[0] for slab in range(spool.slabs)])
-    scratch.put("groups", [train(sample, groups, spool.scale, rounds=6)])
+    scratch.put("groups", [train(sample, groups, spool.metric.scale, rounds=6)])
 
 
 def _assign(scratch: Scratch, scale: float, slab: int) -> Array:
@@ -92,7 +92,7 @@ def _collect(scratch: Scratch, spool: Spool, size: int, item: tuple[int, Array])
     """Return the sizes of each page's cells."""
     block, starts = item
     count = starts[-1] - starts[0]
-    rows, x = np.empty(count, np.int32), np.empty((count, spool.width), spool.dtype)
+    rows, x = np.empty(count, np.int32), np.empty((count, spool.metric.width), spool.dtype)
     keys = (f"dealt-{slab}" for slab in range(spool.slabs))
     for places, dealt_rows, dealt_x in scratch.gather(keys, block, 3):
         rows[places - starts[0]], x[places - starts[0]] = dealt_rows, dealt_x
@@ -100,7 +100,7 @@ def _collect(scratch: Scratch, spool: Spool, size: int, item: tuple[int, Array])
     parts, all_sizes, centers = [], [], []
     for start, stop in pairwise(starts):
         page = slice(start - starts[0], stop - starts[0])
-        order, sizes = divide(x[page], size, spool.scale)
+        order, sizes = divide(x[page], size, spool.metric.scale)
         rows[page], x[page] = rows[page][order], x[page].take(order, axis=0)
         tiles = enclose(x[page], _offsets(sizes))
         parts += [make_keys(rows[page], np.arange(start, stop)), x[page], *tiles]

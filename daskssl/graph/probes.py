@@ -9,9 +9,9 @@ import scipy.sparse
 
 from daskssl.graph.layout import Layout
 from daskssl.kernels.jit import Array
-from daskssl.kernels.neighbors import Points, rank_nearest
-from daskssl.kernels.tiles import Tiles, choose_cells, visit_tiles
-from daskssl.plan import PROBES_HELD
+from daskssl.kernels.neighbors import rank_nearest
+from daskssl.kernels.tiles import Tiles, choose_cells
+from daskssl.plan.building import PROBES_HELD
 
 
 class Probes(NamedTuple):
@@ -20,11 +20,10 @@ class Probes(NamedTuple):
     starts: Array
     rows: Array
 
-    def visit(self, points: Points, first_cell: int, b: Points, tiles: Tiles, scale: float) -> None:
-        """Make the probes of the cells in `b`, which begin with `first_cell`."""
+    def of(self, first_cell: int, tiles: Tiles) -> "Probes":
+        """Return the probes of the cells in `tiles`, which begin with `first_cell`."""
         starts = self.starts[first_cell : first_cell + len(tiles.radii) + 1]
-        visitors = self.rows[starts[0] : starts[-1]].astype(np.int64)
-        visit_tiles(points, starts - starts[0], visitors, b, tiles, scale)
+        return Probes(starts - starts[0], self.rows[starts[0] : starts[-1]].astype(np.int64))
 
     def without(self, cells: range) -> "Probes":
         first, last = self.starts[[cells.start, cells.stop]]

@@ -5,12 +5,14 @@ from functools import partial
 
 import numpy as np
 
+from daskssl.graph.compare import visit
 from daskssl.graph.layout import Layout
+from daskssl.graph.metrics import Metric
 from daskssl.graph.scan import spread
 from daskssl.kernels.jit import Array
 from daskssl.kernels.neighbors import Points, offer_all, positions_of, with_empty_lists
-from daskssl.kernels.tiles import Tiles, visit_tiles
-from daskssl.plan import count_queries
+from daskssl.kernels.tiles import Tiles
+from daskssl.plan.building import count_queries
 from daskssl.runtime.run import Run
 
 STEERING, CHECKING = slice(0, None, 2), slice(1, None, 2)
@@ -26,13 +28,13 @@ class Sample:
     neighbors: Array
     """The positions of each row's true neighbors."""
     radii: Array
-    """The squared distance of the last of them."""
+    """The listed value of the last of them."""
     unpruned: float
     """The share of all rows that the exact search for one of these had to look at."""
 
     def recall(self, distances: Array) -> float:
         """Score these rows' lists. A neighbor as near as the true k-th counts: ties are fair."""
-        return float((distances <= self.radii[:, None])[CHECKING].mean())
+        return float((distances <= self.radii[:, None] * (1 + 1e-6))[CHECKING].mean())
 
 
 def draw_sample(run: Run, layout: Layout, k: int) -> Sample:
@@ -50,14 +52,15 @@ def draw_sample(run: Run, layout: Layout, k: int) -> Sample:
     return Sample(positions, positions_of(neighbors), distances[:, -1], unpruned)
 
 
-def _look(queries: Points, points: Points, tiles: Tiles, scale: float) -> int:
+def _look(queries: Points, points: Points, tiles: Tiles, metric: Metric) -> int:
     """Compare the queries with each cell whose ball comes near enough, and count the pairs."""
     origin = tiles.centers[0]
     apart = np.sqrt(np.maximum(_at_least(queries.x - origin, tiles.centers - origin), 0))
-    near = np.add.outer(tiles.radii, np.sqrt(queries.distances[:, -1])) * (1 + 1e-9) >= apart.T
+    reach = metric.reach(metric.distance(queries.distances[:, -1]))
+    near = np.add.outer(tiles.radii, reach) * (1 + 1e-9) >= apart.T
     visitors = near.sum(axis=1)
     rows = np.flatnonzero(near) % max(1, len(queries.x))
-    visit_tiles(queries, np.concatenate([[0], visitors.cumsum()]), rows, points, tiles, scale)
+    visit(metric, queries, np.concatenate([[0], visitors.cumsum()]), rows, points, tiles)
     return int(visitors @ np.diff(tiles.offsets))
 
 
@@ -76,7 +79,7 @@ def _start(layout: Layout, k: int, positions: Array, block: int) -> Points:
     for page in layout.pages(block):
         (points, tiles), rows = layout.read_page(page), layout.within(page, positions)
         found.append(with_empty_lists(points.x[rows], points.keys[rows], k))
-        _look(found[-1], points, tiles, layout.scale)
+        _look(found[-1], points, tiles, layout.metric)
     return Points(*(np.concatenate(part) for part in zip(*found, strict=True)))
 
 
@@ -84,7 +87,7 @@ def _search(layout: Layout, blocks: Array) -> tuple[Array, Array, Array, int]:
     x, keys, distances, neighbors = layout.scratch.get("queries", 4)
     queries = Points(x, keys, distances.copy(), neighbors.copy())
     pages = (page for block in blocks for page in layout.pages(block))
-    count = sum(_look(queries, *layout.read_page(page), layout.scale) for page in pages)
+    count = sum(_look(queries, *layout.read_page(page), layout.metric) for page in pages)
     new = queries.neighbors != neighbors
     rows = np.nonzero(new)[0].astype(np.int32)
     return rows, queries.distances[new], queries.neighbors[new], count

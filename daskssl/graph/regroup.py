@@ -27,33 +27,44 @@ _LARGE = 24
 """A set of this many rows joins no other. Moving it would lengthen the blocks' boundaries."""
 
 
-def regroup(run: Run, layout: Layout, lists: str, cells: Array) -> tuple[list[Piece], Array]:
-    """Leave the new position of each old one under ``places``. Returns the new order and cells."""
+def regroup(run: Run, layout: Layout, lists: str | None, cells: Array) -> tuple[list[Piece], Array]:
+    """Leave the new position of each old one under ``places``. Returns the new order and cells.
+
+    Without `lists`, nothing moves.
+    """
     (moved,) = run.map("regroup", partial(_regroup, layout, lists), [cells])
     sizes = np.diff(layout.block_starts).tolist()
     return [Piece("regrouped", size, block) for block, size in enumerate(sizes)], moved
 
 
-def _regroup(layout: Layout, lists: str, cells: Array) -> Array:
-    """One task streams the lists past twelve bytes a node."""
+def _find_sets(layout: Layout, lists: str) -> Array:
+    """Return the root of each position's set."""
     n, starts = layout.rows, layout.block_starts
-    roots = np.arange(n, dtype=np.int32)
+    roots, some = np.arange(n, dtype=np.int32), layout.read_lists(lists, 0)[0]
+    unit = 1 / (some.max(where=some < np.inf, initial=0) or 1)  # Brings lengths within float32.
+    del some
     for _ in range(_ROUNDS):
         lengths = open_to_small_sets(roots, _LARGE)
         links = np.arange(n, dtype=np.int32)
         for block in layout.blocks:
-            squared, keys = layout.read_lists(lists, block)
-            nearest_outside(roots, starts[block], squared, keys, layout.scale**2, links, lengths)
+            values, keys = layout.read_lists(lists, block)
+            nearest_outside(roots, starts[block], values, keys, unit, links, lengths)
         del lengths
         join_links(roots, links)
         point_at_roots(roots)
         del links
+    return roots
 
+
+def _regroup(layout: Layout, lists: str | None, cells: Array) -> Array:
+    """One task streams the lists past twelve bytes a node."""
+    n, starts = layout.rows, layout.block_starts
+    roots = _find_sets(layout, lists) if lists else np.arange(n, dtype=np.int32)
     ends = np.empty(n, np.int32)
     places_by_root(roots, ends)
     layout.scratch.put("places", [roots])
     cells, order = np.union1d(0, ends[cells[1:] - 1]), ends
     for block in layout.blocks:
-        order[roots[starts[block] : starts[block + 1]]] = layout.scratch.get(f"order-{block}", 1)[0]
+        order[roots[starts[block] : starts[block + 1]]] = layout.read_order(block)
     layout.scratch.put("regrouped", np.split(order, starts[1:-1]))
     return cells

@@ -5,19 +5,21 @@ Slab i leaves ``spool-i`` (row numbers and rows), ``sample-i`` (rows to train ce
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from daskssl.errors import DataError
-from daskssl.formats.features import Features, Slab
+from daskssl.formats.slabs import Features, Slab
 from daskssl.graph.cells import SAMPLES_A_CELL
-from daskssl.graph.metrics import Metric
-from daskssl.kernels.bits import fingerprint
+from daskssl.graph.metrics import Metric, Precomputed, compressed
+from daskssl.kernels.bits import fingerprint, fingerprint_entries
 from daskssl.kernels.jit import Array
-from daskssl.plan import count_groups
+from daskssl.plan.building import count_groups
 from daskssl.runtime.run import Run
 from daskssl.store.scratch import Scratch
 
@@ -26,35 +28,68 @@ _LARGEST, _SMALLEST = 1e140, 1e-120  # Squared distances stay well within float6
 
 @dataclass(frozen=True)
 class Spool:
-    rows: int
-    """That take part in the search."""
+    sizes: list[int]
+    """By slab, the rows that take part in the search."""
     blanks: list[int]
     """By slab, the rows that do not."""
-    scale: float
-    """A power of two that brings every value within ±1."""
-    width: int
+    zero_rows: int
+    metric: Metric
+    """Fitted to the data."""
     dtype: np.dtype[Any]
     fingerprint: str
+
+    @property
+    def rows(self) -> int:
+        return sum(self.sizes)
 
     @property
     def slabs(self) -> int:
         return len(self.blanks)
 
 
+class _Scanned(NamedTuple):
+    size: int
+    blanks: int
+    zero_rows: int
+    peak: float
+    digest: int
+
+
+def pack_rows(x: Any) -> list[Array]:
+    return list(compressed(x)) if scipy.sparse.issparse(x) else [x]
+
+
+def unpack_rows(parts: list[Array], width: int) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    indptr, indices, values = parts
+    indptr = indptr.astype(np.int32) if len(values) < 2**31 else indptr  # Or SciPy widens indices.
+    return scipy.sparse.csr_array((values, indices, indptr), (len(indptr) - 1, width))
+
+
 def scan(run: Run, scratch: Scratch, features: Features, metric: Metric) -> Spool:
     (n, width), dtype = features.shape, features.working_dtype
-    sampled = count_groups(n, run.plan.rows) * SAMPLES_A_CELL
+    metric = replace(metric, width=width, sparse=features.sparse)
+    ordered = not (features.sparse or isinstance(metric, Precomputed))
+    sampled = ordered * count_groups(n, run.plan.rows) * SAMPLES_A_CELL
     task = partial(_scan, scratch, features.name, dtype, metric, n, sampled)
-    found = run.map("read", task, features.slabs(run.plan.rows), here=features.in_driver)
-    blanks, peaks, hashes = zip(*found, strict=True)
+    found = map_slabs(run, "read", task, features)
+    sizes, blanks, zeros, peaks, hashes = zip(*found, strict=True)
     if 0 < max(peaks) < _SMALLEST:
         raise DataError(
             f"{features.name} has no value larger than {max(peaks):g}, so its squared distances "
             "would vanish. Multiply it by a constant."
         )
-    scale = 2.0 ** -math.frexp(max(peaks))[1]
+    metric = replace(metric, scale=2.0 ** -math.frexp(max(peaks))[1])
     whole = f"{sum(hashes) % 2**64:016x}"
-    return Spool(n - sum(blanks), list(blanks), scale, width, dtype, whole)
+    return Spool(list(sizes), list(blanks), sum(zeros), metric, dtype, whole)
+
+
+def map_slabs(run: Run, stage: str, task: Callable[[Slab], Any], features: Features) -> list[Any]:
+    slabs = features.slabs(run.plan.rows)
+    if features.in_order:
+        return run.map(stage, lambda _: [task(slab) for slab in slabs], [0], here=True)[0]
+    return run.map(stage, task, slabs, here=features.in_driver)
 
 
 def spread(count: int, n: int, seed: int) -> Array:
@@ -65,28 +100,56 @@ def spread(count: int, n: int, seed: int) -> Array:
 
 def _scan(
     scratch: Scratch, name: str, dtype: Any, metric: Metric, n: int, samples: int, slab: Slab
-) -> tuple[int, float, int]:
-    x = np.require(slab.read(), dtype, ["C", "A", "W", "E"])
-    if not (float(x.min()) >= -_LARGEST and float(x.max()) <= _LARGEST):
-        raise _refusal(name, x, slab.start)
-    digest = fingerprint(x, slab.start)
+) -> _Scanned:
+    given = isinstance(metric, Precomputed)
+    if metric.sparse:
+        x = scipy.sparse.csr_array(slab.read()).astype(dtype)
+        x.sum_duplicates()
+        if not given:
+            x.eliminate_zeros()
+        values, zeros = x.data, np.diff(x.indptr) == 0
+        rows = np.repeat(slab.start + np.arange(len(zeros)), np.diff(x.indptr))
+        digest = int(fingerprint_entries(rows, *compressed(x)[1:]))
+    else:
+        x = values = np.require(slab.read(), dtype, ["C", "A", "W", "E"])
+        zeros, digest = ~x.any(axis=1), fingerprint(x, slab.start)
+    # Rounding leaves distances a little below 0 in other libraries, and infinity is no edge.
+    least = -1e-6 if given else -_LARGEST if metric.signed else 0
+    if given:
+        values = np.where(values == np.inf, 0, values)
+    if not (float(values.min(initial=0)) >= least and float(values.max(initial=0)) <= _LARGEST):
+        raise _refusal(name, x, values, least, slab.start)
+
     x, usable = metric.prepare(x)
     rows = (slab.start + np.flatnonzero(usable)).astype(np.int32)
-    sampled = np.isin(rows, spread(samples, n, seed=0), kind="sort")
-    scratch.put(f"spool-{slab.number}", [rows, x])
-    scratch.put(f"sample-{slab.number}", [x[sampled]])
+    scratch.put(f"spool-{slab.number}", [rows, *pack_rows(x)])
     scratch.put(f"blank-{slab.number}", [(slab.start + np.flatnonzero(~usable)).astype(np.int32)])
-    peak = max(-float(x.min(initial=0)), float(x.max(initial=0)))
-    return len(usable) - len(rows), peak, digest
+    if samples:
+        sampled = np.isin(rows, spread(samples, n, seed=0), kind="sort")
+        scratch.put(f"sample-{slab.number}", [x[sampled]])
+    values = values if given else pack_rows(x)[-1]
+    peak = max(-float(values.min(initial=0)), float(values.max(initial=0)))
+    return _Scanned(
+        len(rows), len(usable) - len(rows), int(zeros.sum()) * (not given), peak, digest
+    )
 
 
-def _refusal(name: str, x: Array, start: int) -> DataError:
+def _refusal(name: str, x: Any, values: Array, least: float, start: int) -> DataError:
     limit = min(_LARGEST, float(np.finfo(x.dtype).max))
-    row, column = divmod(int(np.argmin(np.abs(x) <= limit)), x.shape[1])
-    value = float(x[row, column])
+    first = int(np.argmin((values >= max(least, -limit)) & (values <= limit)))
+    row, column = divmod(first, x.shape[1])
+    if scipy.sparse.issparse(x):
+        row, column = x.indptr.searchsorted(first, side="right") - 1, x.indices[first]
+    value = float(values.flat[first])
     shown = "NaN" if math.isnan(value) else "infinity" if math.isinf(value) else f"{value:g}"
-    remedy = "Rescale the features" if math.isfinite(value) else "Fill in or remove such values"
+    if not math.isfinite(value):
+        advice = "so that row has no distance to any other. Fill in or remove such values"
+    elif abs(value) > limit:
+        advice = "so its squared distances would overflow. Rescale the features"
+    elif least == 0:
+        advice = "but chi2 needs features of at least 0, such as counts. Choose another metric"
+    else:
+        advice = "but a distance is at least 0. If these are similarities, give 1 − similarity"
     return DataError(
-        f"{name} has {shown} in row {start + row}, column {column} (counted from 0), "
-        f"so that row has no distance to any other. {remedy}."
+        f"{name} has {shown} in row {start + row}, column {column} (counted from 0), {advice}."
     )

@@ -1,14 +1,19 @@
 """Chooses between exact and approximate search, and holds the latter to its recall."""
 
 import math
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from daskssl.graph.approximate import probe
 from daskssl.graph.effort import Effort, choose_effort
 from daskssl.graph.exact import search_exactly
 from daskssl.graph.layout import Layout
+from daskssl.graph.metrics import Precomputed
 from daskssl.graph.recall import draw_sample
-from daskssl.plan import cell_rows
+from daskssl.graph.seek import Seeker
+from daskssl.plan.building import cell_rows
 from daskssl.runtime.run import Run
 
 _QUICK = 3e11
@@ -19,11 +24,11 @@ _READING = 100
 """What it costs to read a row, which exact search does once for each block."""
 
 
-def choose_search(search: str, n: int, width: int, k: int) -> str:
-    """Estimate, before seeing the data, whether approximate search could pay."""
+def choose_search(search: str, n: int, k: int, work: float) -> str:
+    """Estimate whether approximate search could pay, if one distance takes `work` operations."""
     if search != "auto":
         return search
-    cheap = n * n * (width + 16) < _QUICK or 12 * cell_rows(n, k) > n / 10
+    cheap = n * n * (work + 16) < _QUICK or 12 * cell_rows(n, k) > n / 10
     return "exact" if cheap else "approximate"
 
 
@@ -36,6 +41,11 @@ def find_neighbors(
     exact search gets no credit for the pairs that it can rule out.
     """
     exact: dict[str, Any] = {"search": "exact", "recall": 1.0}
+    if isinstance(layout.metric, Precomputed):
+        run.map("search", partial(_look_up, layout, k), layout.blocks)
+        return "given", {"search": "precomputed"}
+    if insisted and layout.metric.sparse:
+        exact["fallback"] = "Sparse features have no approximate search, so exact search was used."
     if search == "exact":
         return search_exactly(run, layout, k), exact
     sample = draw_sample(run, layout, k)
@@ -56,3 +66,10 @@ def find_neighbors(
         "so exact search was used instead."
     )
     return search_exactly(run, layout, k), exact | {"fallback": reason}
+
+
+def _look_up(layout: Layout, k: int, block: int) -> None:
+    points, _ = layout.read_block(block, 0)
+    every = np.arange(len(points.keys))
+    found = Seeker.without_prices(layout).seek(block, points, every, np.inf, k)
+    layout.write_lists("given", block, found.distances, found.neighbors)

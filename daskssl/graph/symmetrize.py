@@ -15,7 +15,8 @@ import scipy.sparse
 
 from daskssl.errors import BudgetError
 from daskssl.kernels.jit import Array
-from daskssl.plan import ENTRY_BYTES, TASK_OVERHEAD, Plan, format_bytes
+from daskssl.plan.budget import TASK_OVERHEAD, Plan, format_bytes
+from daskssl.plan.building import ENTRY_BYTES
 from daskssl.runtime.run import Run
 from daskssl.store.scratch import Scratch
 

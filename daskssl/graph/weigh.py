@@ -1,50 +1,53 @@
-"""Turns lists of neighbors into weighted, directed edges."""
+"""Turns the chosen edges into weighted, directed ones."""
 
-import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from daskssl.graph.layout import Layout
-from daskssl.graph.metrics import Metric
-from daskssl.graph.options import Binary, Gaussian
-from daskssl.graph.symmetrize import Edges
+from daskssl.graph.near import Chosen, Near
+from daskssl.graph.options import LLR, Binary, Gaussian
+from daskssl.graph.reconstruct import borrow_rows
+from daskssl.graph.symmetrize import LIGHTEST, Edges
 from daskssl.kernels.jit import Array
-from daskssl.kernels.neighbors import positions_of
 from daskssl.runtime.run import Run
+
+Weighing = Callable[[int, Near], Array]
 
 
 def weigh(
-    run: Run, layout: Layout, lists: str, metric: Metric, weights: Gaussian | Binary, edges: Edges
+    run: Run, layout: Layout, chosen: Chosen, weights: Gaussian | Binary | LLR, edges: Edges
 ) -> tuple[Array, float | None]:
     """Send the edges on. Returns how many each range gets, and the σ in use if there is one."""
-    sigma = weights.sigma if isinstance(weights, Gaussian) else None
-    if weights == Gaussian():
-        radii = run.map(
-            "weigh", partial(_sum_radii, layout, lists, metric), layout.blocks, part=(0, 0)
-        )
-        sigma = math.fsum(radii) / layout.rows / 3 or 1.0  # If 0, every edge has length 0.
-    sent = run.map("weigh", partial(_weigh, layout, lists, metric, sigma, edges), layout.blocks)
-    layout.drop(lists)
+    weighing: Weighing = _ones
+    sigma = loans = None
+    if isinstance(weights, Gaussian):
+        sigma = weights.sigma or chosen.radius / 3 or 1.0  # If 0, every edge has length 0.
+        weighing = partial(_gaussian, sigma)
+    elif isinstance(weights, LLR):
+        loans = borrow_rows(run, layout, chosen)
+        weighing = loans.weights
+    layout.drop_points()
+    sent = run.map("weigh", partial(_weigh, chosen, weighing, edges), range(len(chosen.parts)))
+    layout.scratch.drop(chosen.parts)
+    if loans:
+        loans.drop()
     return np.sum(sent, axis=0), sigma
 
 
-def _sum_radii(layout: Layout, lists: str, metric: Metric, block: int) -> float:
-    return float(metric.distance(layout.read_lists(lists, block)[0][:, -1]).sum())
+def _ones(_: int, near: Near) -> Array:
+    return np.ones(len(near.neighbors), np.float32)
 
 
-def _weigh(
-    layout: Layout, lists: str, metric: Metric, sigma: float | None, edges: Edges, block: int
-) -> Array:
-    squared, keys = layout.read_lists(lists, block)
-    if sigma is None:
-        weights = np.ones(squared.shape, np.float32)
-    else:
-        with np.errstate(over="ignore"):
-            weights = np.exp(-0.5 * np.square(metric.distance(squared) / sigma))
-    (places,), (start, stop) = (
-        layout.scratch.get("places", 1),
-        layout.block_starts[block : block + 2],
-    )
-    rows, columns = np.repeat(places[start:stop], keys.shape[1]), places.take(positions_of(keys))
-    return edges.send(block, rows, columns.ravel(), weights.ravel())
+def _gaussian(sigma: float, _: int, near: Near) -> Array:
+    with np.errstate(over="ignore"):
+        return np.asarray(np.maximum(np.exp(-0.5 * np.square(near.distances / sigma)), LIGHTEST))
+
+
+def _weigh(chosen: Chosen, weighing: Weighing, edges: Edges, part: int) -> Array:
+    near = chosen.read(chosen.parts[part])
+    weights, (places,) = weighing(part, near), edges.scratch.get("places", 1)
+    rows, columns = np.repeat(places[near.rows], np.diff(near.indptr)), places.take(near.neighbors)
+    keep = slice(None) if weights.all() else weights > 0
+    return edges.send(part, rows[keep], columns[keep], weights[keep])

@@ -36,6 +36,15 @@ def _mix(words: Array, first: int) -> np.uint64:
     return total
 
 
+@kernel
+def fingerprint_entries(rows: Array, columns: Array, values: Array) -> np.uint64:
+    """Hash the entries of a sparse matrix, in any order."""
+    total = np.uint64(0)
+    for e in range(len(rows)):
+        total += _mix(values[e : e + 1].view(np.uint32), 2 * (rows[e] << 31 | columns[e]))
+    return total
+
+
 def fingerprint(rows: Array, first_row: int) -> int:
     """Hash consecutive rows. The sum over all blocks, modulo 2⁶⁴, identifies the whole array."""
     words = np.ascontiguousarray(rows).reshape(-1).view(np.uint32)

@@ -1,7 +1,7 @@
 """Sixteen floats as one value, for kernels whose rows are too short for LLVM to vectorize.
 
 A row of scores has one entry a class, often ten or fewer, and a loop over it spends its time on
-loop control. A `Lanes` value stays in vector registers instead, supports ``+``, ``-`` and ``*``
+loop control. A `Lanes` value stays in vector registers instead, supports the four operations
 with other lanes or a scalar, and compiles to whatever vector unit the processor has.
 
 `load` and `store` address a C-ordered matrix and run on into the next row when fewer than `WIDTH`
@@ -176,3 +176,4 @@ def _define(symbol: Callable[..., Any], instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

@@ -6,7 +6,7 @@ float64, and offered to the lists of their two ends. A list is ordered by distan
 user's row number, so its final content depends neither on rounding nor on the order of the work.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +15,14 @@ from daskssl.kernels.lanes import WIDTH, at_most, load, lowest_bit
 from daskssl.kernels.selection import bracket, take_ranks
 
 NOBODY = np.iinfo(np.int64).max
-_STRIP, _SPAN = 192, 512  # A product of this shape stays in the second-level cache.
+STRIP, SPAN = 192, 512  # A product of this shape stays in the second-level cache.
 
 
 class Points(NamedTuple):
     """Points, each with the list of its nearest neighbors so far."""
 
-    x: Array
+    x: Any
+    """A matrix: dense for the kernels here, and otherwise perhaps sparse."""
     keys: Array
     """The user's row number in the high half, and the stored position in the low half."""
     distances: Array
@@ -41,8 +42,8 @@ def positions_of(keys: Array) -> Array:
     return keys.astype(np.int32)
 
 
-def with_empty_lists(x: Array, keys: Array, k: int) -> Points:
-    return Points(x, keys, np.full((len(x), k), np.inf), np.full((len(x), k), NOBODY))
+def with_empty_lists(x: Any, keys: Array, k: int) -> Points:
+    return Points(x, keys, np.full((len(keys), k), np.inf), np.full((len(keys), k), NOBODY))
 
 
 @inner_sum
@@ -68,11 +69,22 @@ def _offer(distances: Array, neighbors: Array, i: int, distance: float, key: int
         distances[i, slot], neighbors[i, slot] = distance, key
 
 
+@inner
+def offer_once(distances: Array, neighbors: Array, i: int, distance: float, key: int) -> None:
+    """Like `_offer`, where two measurements of one pair may differ by rounding."""
+    if distance <= distances[i, distances.shape[1] - 1]:
+        listed = False
+        for s in range(distances.shape[1]):
+            listed |= neighbors[i, s] == key
+        if not listed:
+            _offer(distances, neighbors, i, distance, key)
+
+
 @kernel
 def offer_all(distances: Array, neighbors: Array, rows: Array, found: Array, keys: Array) -> None:
     """Offer ``keys[e]`` at the distance ``found[e]`` to the list of ``rows[e]``."""
     for e in range(len(rows)):
-        _offer(distances, neighbors, int(rows[e]), found[e], keys[e])
+        offer_once(distances, neighbors, int(rows[e]), found[e], keys[e])
 
 
 @inner_sum
@@ -160,18 +172,18 @@ def compare(
     differences near or below 1.
     """
     width = a.x.shape[1] + 2
-    left = np.empty((min(_STRIP, len(picks_a)), width), np.float32)
+    left = np.empty((min(STRIP, len(picks_a)), width), np.float32)
     right = np.empty((len(picks_b), width), np.float32)
-    products = np.empty(len(left) * min(_SPAN, len(right)), np.float32)
-    limits = np.zeros((1, _SPAN), np.float32)
+    products = np.empty(len(left) * min(SPAN, len(right)), np.float32)
+    limits = np.zeros((1, SPAN), np.float32)
     pack(b.x, picks_b, center, scale, 1.0, right)
-    for top in range(0, len(picks_a), _STRIP):
-        strip = picks_a[top : top + _STRIP]
+    for top in range(0, len(picks_a), STRIP):
+        strip = picks_a[top : top + STRIP]
         pack(a.x, strip, center, scale, -2.0, left)
-        for side in range(0, len(picks_b), _SPAN):
-            span = picks_b[side : side + _SPAN]
+        for side in range(0, len(picks_b), SPAN):
+            span = picks_b[side : side + SPAN]
             bounds = products[: len(strip) * len(span)].reshape(len(strip), len(span))
-            np.dot(left[: len(strip)], right[side : side + _SPAN].T, bounds)
+            np.dot(left[: len(strip)], right[side : side + SPAN].T, bounds)
             _sift(bounds, a, strip, b, span, limits, scale)
 
 
@@ -184,7 +196,7 @@ def rank_nearest(
     Unlike `compare`, this trusts float32. It fills each row of `out` in no order, as far as it can.
     """
     width, rows = x.shape[1] + 2, np.arange(len(x))
-    strip = min(len(x), max(48, _STRIP * _SPAN // len(picks)))
+    strip = min(len(x), max(48, STRIP * SPAN // len(picks)))
     left, right = np.empty((strip, width), np.float32), np.empty((len(picks), width), np.float32)
     distances = np.empty((strip, len(picks)), np.float32)
     pack(y, picks, center, scale, 1.0, right)

@@ -41,16 +41,19 @@ def transitions(
 
 
 @kernel
-def row_peaks(x: Array, r: Array, weights: Array, floor: float) -> tuple[Array, Array]:
+def row_peaks(
+    x: Array, r: Array, weights: Array, floor: float, signed: bool
+) -> tuple[Array, Array]:
     """Return each row's best weighted score, or 0 if x is below `floor` there, and its largest
-    weighted residual."""
+    weighted residual. `signed` scores count by their size."""
     best, error = np.zeros(len(x)), np.zeros(len(x))
     for i in range(len(x)):
         unweighted = 0.0
         for c in range(len(weights)):
             error[i] = max(error[i], abs(r[i, c]) * weights[c])
-            if x[i, c] * weights[c] > best[i]:
-                best[i], unweighted = x[i, c] * weights[c], x[i, c]
+            score = abs(x[i, c]) if signed else x[i, c]
+            if score * weights[c] > best[i]:
+                best[i], unweighted = score * weights[c], score
         if unweighted < floor:
             best[i] = 0
     return best, error

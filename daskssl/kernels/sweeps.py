@@ -28,6 +28,9 @@ class Operator(NamedTuple):
     leak: Array
     mass: Array
     """Zero on rows whose value is fixed."""
+    shifts: Array
+    """What each column adds to the diagonal before scaling, as one padded row."""
+    shifted: bool
 
 
 def padded(values: Array, dtype: Any) -> Array:
@@ -45,7 +48,11 @@ def _apply(k: Operator, u: Array, i: int, c: int) -> Any:
     for e in range(np.uint64(k.indptr[i]), np.uint64(k.indptr[i + 1])):
         prefetch(u, k.columns[min(e + np.uint64(_AHEAD), last)], c)
         total = total + k.p[e] * (own - load(u, k.columns[e], c))
-    return k.leak[i] * own + k.flow[i] * total
+    total = k.leak[i] * own + k.flow[i] * total
+    if k.shifted and k.mass[i] > 0:
+        shift = load(k.shifts, 0, c)
+        return (k.mass[i] * total + shift * own) / (k.mass[i] + shift)
+    return total
 
 
 @inlined
@@ -60,9 +67,9 @@ def residual(k: Operator, u: Array, b: Array, out: Array, sums: Array) -> None:
         for c in range(0, out.shape[1], WIDTH):
             r = load(b, i, c) - _apply(k, u, i, c)
             store(out, i, c, r)
-            own = widen(load(u, i, c))
-            add(sums, 0, c, k.mass[i] * widen(r) * widen(r))
-            add(sums, 1, c, k.mass[i] * own * own)
+            own, mass = widen(load(u, i, c)), k.mass[i] + widen(load(k.shifts, 0, c))
+            add(sums, 0, c, mass * widen(r) * widen(r))
+            add(sums, 1, c, mass * own * own)
 
 
 @kernel
@@ -140,7 +147,8 @@ def conjugate(
             store(new.s, i, c, s)
             store(new.p, i, c, p)
             r, s, p = widen(r), widen(s), widen(p)
-            heavy_r, heavy_s = k.mass[i] * r, k.mass[i] * s
+            mass = k.mass[i] + widen(load(k.shifts, 0, c))
+            heavy_r, heavy_s = mass * r, mass * s
             add(dots, 0, c, heavy_r * r)
             add(dots, 1, c, heavy_r * s)
             add(dots, 2, c, heavy_s * s)

@@ -4,18 +4,42 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskssl.kernels.jit import Array, inner_sum, kernel
+from daskssl.kernels.jit import Array, inner, inner_sum, kernel
 from daskssl.kernels.neighbors import Points, compare, rank_nearest, squared_distance
 
 
+class Tiles(NamedTuple):
+    """Consecutive runs of points, each inside a ball."""
+
+    offsets: Array
+    centers: Array
+    radii: Array
+
+
+@inner
+def aim(tiles_a: Tiles, s: int, tiles_b: Tiles, t: int, axis: Array) -> float:
+    """Write the direction from one center to the other. Return a bound on rounding along it."""
+    length = np.sqrt(squared_distance(tiles_a.centers, s, tiles_b.centers, t))
+    for f in range(len(axis)):
+        axis[f] = (tiles_b.centers[t, f] - tiles_a.centers[s, f]) / length if length > 1e-140 else 0
+    return float(1e-9 * (length + tiles_a.radii[s] + tiles_b.radii[t]))
+
+
 @inner_sum
-def _project(points: Points, start: int, origin: Array, axis: Array, out: Array) -> None:
-    """Write each point's place along `axis`, and the distance within which it seeks neighbors."""
-    for a in range(out.shape[1]):
+def cast_shadows(x: Array, start: int, origin: Array, axis: Array, out: Array) -> None:
+    """Write the places along `axis` of the rows from `start` on."""
+    for a in range(len(out)):
         total = 0.0
         for f in range(len(axis)):
-            total += (np.float64(points.x[start + a, f]) - origin[f]) * axis[f]
-        out[0, a] = total
+            total += (np.float64(x[start + a, f]) - origin[f]) * axis[f]
+        out[a] = total
+
+
+@inner
+def _project(points: Points, start: int, origin: Array, axis: Array, out: Array) -> None:
+    """Write each point's place along `axis`, and the distance within which it seeks neighbors."""
+    cast_shadows(points.x, start, origin, axis, out[0])
+    for a in range(out.shape[1]):
         out[1, a] = np.sqrt(points.distances[start + a, points.distances.shape[1] - 1])
 
 
@@ -32,14 +56,6 @@ def _facing(own: Array, other: Array, sign: float, slack: float, start: int) -> 
         picks[count] = start + a
         count += (place + own[1, a] >= front) | (place >= reach)
     return picks[:count]
-
-
-class Tiles(NamedTuple):
-    """Consecutive runs of points, each inside a ball."""
-
-    offsets: Array
-    centers: Array
-    radii: Array
 
 
 @kernel
@@ -66,16 +82,12 @@ def compare_tiles(
     axis = np.empty(a.x.shape[1])
     for pair in range(len(pairs)):
         s, t = pairs[pair, 0], pairs[pair, 1]
-        origin = tiles_a.centers[s]
-        length = np.sqrt(squared_distance(tiles_a.centers, s, tiles_b.centers, t))
-        for f in range(len(axis)):
-            axis[f] = (tiles_b.centers[t, f] - origin[f]) / length if length > 1e-140 else 0.0
+        origin, slack = tiles_a.centers[s], aim(tiles_a, s, tiles_b, t, axis)
         start_a, start_b = tiles_a.offsets[s], tiles_b.offsets[t]
         along_a = np.empty((2, tiles_a.offsets[s + 1] - start_a))
         along_b = np.empty((2, tiles_b.offsets[t + 1] - start_b))
         _project(a, start_a, origin, axis, along_a)
         _project(b, start_b, origin, axis, along_b)
-        slack = 1e-9 * (length + tiles_a.radii[s] + tiles_b.radii[t])
         picks_a = _facing(along_a, along_b, 1.0, slack, start_a)
         picks_b = _facing(along_b, along_a, -1.0, slack, start_b)
         if len(picks_a) and len(picks_b):

@@ -1,28 +1,27 @@
 """From a graph and seeds to a result."""
 
-import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from daskssl.errors import NotConverged, UsageError, file_errors
-from daskssl.formats.seeds import Seeds, read_seeds
-from daskssl.graph.handle import Graph, announce, open_graph
+from daskssl.errors import NotConverged, file_errors
+from daskssl.graph.handle import Graph, announce
 from daskssl.kernels.jit import Array
-from daskssl.labeling.balance import choose_priors, class_weights
-from daskssl.labeling.decide import decide
+from daskssl.labeling.balance import class_weights
+from daskssl.labeling.decide import Weighing, decide, unlabeled_mass
+from daskssl.labeling.job import Job, plan_job
 from daskssl.labeling.result import Result
 from daskssl.methods.base import Method
-from daskssl.methods.grf import GRF
-from daskssl.methods.lgc import LGC
-from daskssl.plan import Plan, SolveSizes, plan_solve
-from daskssl.runtime.resources import find_resources
-from daskssl.runtime.run import running
-from daskssl.solvers.options import Stopping, choose_stopping
+from daskssl.methods.gtam import GTAM
+from daskssl.methods.poisson import Poisson
+from daskssl.runtime.run import Run, running
+from daskssl.solvers.grounding import center
+from daskssl.solvers.growth import transduce
+from daskssl.solvers.options import choose_stopping
 from daskssl.solvers.prepare import prepare
+from daskssl.solvers.solution import Solution
 from daskssl.solvers.solve import NeedsFloat64, solve
 from daskssl.store.paths import PathLike, WorkFolder
 
@@ -83,11 +82,7 @@ def propagate(
     try:
         result = _run(job, scratch, progress=progress)
     except NeedsFloat64:
-        sizes, stopping = replace(job.sizes, itemsize=8), replace(stopping, itemsize=8)
-        plan = plan_solve(find_resources(memory), sizes)
-        result = _run(
-            replace(job, stopping=stopping, sizes=sizes, plan=plan), scratch, progress=progress
-        )
+        result = _run(job.in_float64(memory), scratch, progress=progress)
     announce(result)
     if not (stopping.fixed or result.report["converged"]):
         remedy = "Raise max_iter or loosen tol"
@@ -106,83 +101,15 @@ def propagate(
     return result
 
 
-@dataclass(frozen=True)
-class Job:
-    """A propagation that has passed every check, and has not started."""
-
-    graph: Graph
-    seeds: Seeds
-    method: Method
-    priors: Array | None
-    stopping: Stopping
-    sizes: SolveSizes
-    plan: Plan
-    warnings: list[str]
-
-    def describe(self) -> dict[str, Any]:
-        classes = self.seeds.classes
-        return {
-            "nodes": self.sizes.n,
-            "classes": classes,
-            "method": {"kind": type(self.method).__name__, **asdict(self.method)},  # type: ignore[call-overload]
-            "priors": None if self.priors is None else self.priors.tolist(),
-            "solver": self.stopping.solver,
-            "tol": self.stopping.tol,
-            **self.seeds.report,
-            "warnings": list(self.warnings),
-            "plan": self.plan.summary(),
-        }
-
-
-def plan_job(
-    graph: object, seeds: Any, method: object, balance: object, stopping: Stopping, memory: object
-) -> Job:
-    if isinstance(graph, str | os.PathLike):
-        graph = open_graph(graph)
-    if not isinstance(graph, Graph):
-        raise UsageError(
-            f"graph is a {type(graph).__name__}. Give what build_graph, import_graph or open_graph "
-            "returned, or its path."
-        )
-    if method is not None and not isinstance(method, Method):
-        raise UsageError(f"method is {method!r}. Give a method such as daskssl.GRF() or MAD().")
-    stored, resources = graph._stored, find_resources(memory)
-    found = read_seeds(seeds, stored.nodes, resources.budget)
-    warnings, classes = list(found.warnings), len(found.classes)
-    if classes == 1 and isinstance(method, GRF):
-        warnings.append(
-            "With seeds of a single class, GRF gives every reached node the same score. "
-            "Use LGC or MAD to rank the nodes."
-        )
-    priors = choose_priors(
-        balance, found.classes, np.bincount(found.numbers), several_labels=found.several_labels
-    )
-    sizes = SolveSizes(
-        n=stored.nodes,
-        entries=stored.entries,
-        hub=graph._manifest["report"]["most_neighbors"],
-        cells=graph._manifest["cells"],
-        columns=classes + 1,
-        seeds=len(found.rows),
-        itemsize=stopping.itemsize,
-    )
-    method = method or (GRF() if classes > 1 else LGC())
-    plan = plan_solve(resources, sizes)
-    return Job(graph, found, method, priors, stopping, sizes, plan, warnings)
-
-
 def _run(job: Job, scratch: PathLike | None, *, progress: bool) -> Result:
-    graph, seeds = job.graph, job.seeds
+    graph = job.graph
     with file_errors(scratch or graph.path):
         work, kept = WorkFolder(scratch, graph.path), WorkFolder(scratch, graph.path)
     try:
         with running(job.plan, work, progress=progress) as run:
-            columns = [seeds.rows, seeds.numbers, seeds.weights]
-            problem, blocks = prepare(run, graph._stored, job.method, columns, job.sizes)
-            solution = solve(
-                run, problem, job.stopping, partial(class_weights, job.priors), job.sizes.entries
-            )
-            outcome, counts, wins = decide(run, solution, job.priors, kept.path)
+            solution, weights, blocks = _solve(run, job)
+            relative = len(weights) > 1 and not isinstance(job.method, Poisson)
+            outcome, counts = decide(run, solution, Weighing(weights, relative), kept.path)
     except BaseException:
         kept.remove()
         raise
@@ -192,7 +119,24 @@ def _run(job: Job, scratch: PathLike | None, *, progress: bool) -> Result:
         "converged": solution.converged,
         "iterations": solution.iterations,
         "residual": solution.residual,
-        "predicted_by_class": wins.tolist(),
         "seconds": run.seconds,
     }
-    return Result(kept, outcome, seeds.classes, report)
+    return Result(kept, outcome, job.seeds.classes, report)
+
+
+def _solve(run: Run, job: Job) -> tuple[Solution, Array, dict[str, Any]]:
+    """Return the solution, the factors that balance its classes, and what to report of blocks."""
+    stored, method, stopping, priors = job.graph._stored, job.method, job.stopping, job.priors
+    problem, blocks = prepare(run, stored, job.task, job.sizes, sweeps_only=stopping.fixed)
+    even = np.ones(problem.classes)
+    if isinstance(method, GTAM):
+        priors = even / len(even) if priors is None else priors
+        return transduce(run, problem, stored, method, stopping, priors), even, blocks
+    if isinstance(method, Poisson):  # Its scores sum to 0, so the seeds stand in for their mass.
+        weights = class_weights(priors, np.bincount(job.seeds.numbers, job.seeds.weights))
+        weights /= weights.mean()
+        solution = solve(run, problem, stopping, lambda _: weights, stored.entries)
+        return center(run, solution, stored), weights, blocks
+    solution = solve(run, problem, stopping, partial(class_weights, priors), stored.entries)
+    weights = even if priors is None else class_weights(priors, unlabeled_mass(run, solution))
+    return solution, weights, blocks

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from daskssl.formats.predictions import Batch, to_pandas, write_predictions
+from daskssl.errors import require_count
+from daskssl.formats.outputs import write_tables
+from daskssl.formats.predictions import Batch, as_tables, to_pandas
 from daskssl.kernels.jit import Array
 from daskssl.labeling.decide import Outcome
 from daskssl.store.arrays import StoredArray
@@ -47,22 +49,44 @@ class Result:
         name = f"scores-{unique_name()}"
         return dask.array.from_array(reader, chunks, name=name, meta=meta, fancy=False)
 
-    def to_pandas(self) -> Any:
-        """Load the columns ``id``, ``label``, ``score`` and ``status`` into a DataFrame."""
-        return to_pandas(self._batches(), self._classes)
+    def to_pandas(self, *, ranks: int = 1) -> Any:
+        """Load the columns ``id``, ``label``, ``score`` and ``status`` into a DataFrame.
 
-    def export(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Stream those columns to a ``.parquet``, ``.tsv`` or ``.csv`` file.
+        The Adsorption family adds ``dummy``. With `ranks` above 1, each row's next best classes
+        follow as ``label_2``, ``score_2`` and so on.
+        """
+        return to_pandas(self._tables(ranks))
+
+    def export(self, path: PathLike, *, ranks: int = 1, overwrite: bool = False) -> None:
+        """Stream the columns of `to_pandas` to a ``.parquet``, ``.tsv`` or ``.csv`` file.
 
         The file appears whole or not at all, and replaces another only with `overwrite`.
         """
-        write_predictions(path, self._batches(), self._classes, overwrite=overwrite)
+        write_tables(path, self._tables(ranks), overwrite=overwrite)
 
-    def _batches(self) -> Iterator[Batch]:
-        arrays = self._outcome.label, self._outcome.score, self._outcome.status
-        for chunk in range(arrays[0].chunk_count):
-            start, stop = arrays[0].chunk_range(chunk)
-            yield Batch(np.arange(start, stop), *(array.read(start, stop) for array in arrays))
+    def _tables(self, ranks: int) -> Iterator[Any]:
+        return as_tables(self._batches(require_count("ranks", ranks)), self._classes)
+
+    def _batches(self, ranks: int) -> Iterator[Batch]:
+        outcome, ranks = self._outcome, min(ranks, len(self._classes))
+        for chunk in range(outcome.label.chunk_count):
+            span = outcome.label.chunk_range(chunk)
+            label, score, status, *dummy = (array.read(*span) for array in outcome.arrays[1:])
+            labels, scores = label[:, None], score[:, None]
+            if ranks > 1:
+                shown = outcome.weighing.shown(outcome.scores.read(*span))
+                rest = _next_best(shown, label, ranks - 1)
+                labels, scores = np.hstack([labels, rest[0]]), np.hstack([scores, rest[1]])
+            yield Batch(np.arange(*span), labels, scores, status, dummy[0] if dummy else None)
+
+
+def _next_best(scores: Array, label: Array, count: int) -> tuple[Array, Array]:
+    """Rank the classes besides each row's label. One whose score is 0 never reached the row."""
+    scores[(scores == 0) | (label < 0)[:, None]] = -np.inf
+    scores[np.arange(len(label)), label] = -np.inf
+    order = np.argsort(-scores, axis=1, kind="stable")[:, :count]
+    ranked = np.take_along_axis(scores, order, 1)
+    return np.where(ranked > -np.inf, order, -1), ranked
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,16 @@ from daskssl.methods.walk import Walk
 class MAD(Walk):
     """Modified Adsorption, equation 10 of Talukdar and Crammer (2009)::
 
-        M_vv F_v = μ1 p_inj(v) Y_v + μ2 Σ_u (p_cont(v) + p_cont(u)) W_uv F_u
+        M_vv F_v = μ1 p_inj(v) Y_v + μ2 Σ_u (p_cont(v) + p_cont(u)) W_uv F_u + μ3 p_abnd(v) r
         M_vv     = μ1 p_inj(v)     + μ2 Σ_u (p_cont(v) + p_cont(u)) W_uv     + μ3
 
-    The paper's dummy label is a column of its own that no class depends on, and is left out.
+    r is 1 for the dummy label, and 0 for the others.
 
     Parameters
     ----------
     mu1, mu2, mu3
         How much it matters to agree with the seeds, to agree with neighbors, and to stay small.
-    beta, heuristic, normalize_seeds
+    beta, heuristic, normalize_seeds, probabilities
         As in `Adsorption`.
     """
 
@@ -40,5 +40,6 @@ class MAD(Walk):
         return self.mu2 * p_cont
 
     def _system(self, nodes: Nodes, strength: Vector) -> System:
-        p_inj, _ = self._probabilities(nodes, self.beta)
-        return System(m=self.mu1 * p_inj + strength + self.mu3, source=self.mu1 * p_inj)
+        p_inj, p_cont = self._probabilities(nodes, self.beta)
+        m = self.mu1 * p_inj + strength + self.mu3
+        return System(m, source=self.mu1 * p_inj, dummy=self.mu3 * (1 - p_inj - p_cont))

@@ -4,8 +4,8 @@ From section 2.2 of Talukdar and Crammer, New Regularized Algorithms for Transdu
 (2009). At each node the walk injects the node's seed label, continues, or is abandoned.
 """
 
-from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,7 +20,9 @@ class Walk(Method):
     _: KW_ONLY
     heuristic: str = "paper"
     normalize_seeds: bool = True
+    probabilities: Any = field(default=None, repr=False, compare=False)
 
+    _has_dummy: ClassVar[bool] = True
     _needs_entropy: ClassVar[bool] = True
 
     def _check(self, beta: float) -> None:
@@ -28,12 +30,18 @@ class Walk(Method):
         require_choice("heuristic", self.heuristic, HEURISTICS)
         if not isinstance(self.normalize_seeds, bool):
             raise UsageError(f"normalize_seeds is {self.normalize_seeds!r}. Give True or False.")
+        if self.probabilities is not None and (beta, self.heuristic) != (2, "paper"):
+            raise UsageError(
+                "beta and heuristic have no effect when you give the probabilities. Leave them out."
+            )
 
     def _seed_values(self, classes: Vector, weights: Vector) -> Vector:
         return weights / np.bincount(classes, weights)[classes] if self.normalize_seeds else weights
 
     def _probabilities(self, nodes: Nodes, beta: float) -> tuple[Vector, Vector]:
         """Return p_inj and p_cont. The walk is abandoned with the rest."""
+        if len(nodes.given):
+            return nodes.given[:, 0], nodes.given[:, 1]
         if self.heuristic == "paper":
             h = nodes.entropy
             c = np.log(beta) / np.log(beta + np.exp(h))

@@ -7,7 +7,7 @@ import dask
 from dask.system import CPU_COUNT
 
 from daskssl.errors import UsageError
-from daskssl.plan import Resources, parse_memory
+from daskssl.plan.budget import Resources, parse_memory
 
 _WORKER_SHARE = 0.75  # A worker pauses at 80% of its limit.
 

@@ -19,7 +19,7 @@ from dask.delayed import Delayed, delayed
 from threadpoolctl import threadpool_limits
 
 from daskssl.errors import file_errors
-from daskssl.plan import Plan
+from daskssl.plan.budget import Plan
 from daskssl.runtime.progress import Bars
 from daskssl.runtime.resources import current_client
 from daskssl.store.paths import WorkFolder, unique_name

@@ -22,20 +22,20 @@ class ConjugateGradients:
     """`norms` holds each column's residual, as the recurrence has it."""
 
     def __init__(self, problem: Problem, sweeper: Sweeper) -> None:
-        self._problem, self._sweeper = problem, sweeper
+        self.problem, self._sweeper = problem, sweeper
         self._inverse = prepare_levels(sweeper.run, problem)
         self._state = self._scores = ""
         self.norms = np.empty(0)
 
     def start(self, scores: str, norms: Array) -> None:
         self._sweeper.discard(self._state)
-        self._state, found = self._sweeper.sweep("iterate", partial(_start, self._problem, scores))
+        self._state, found = self._sweeper.sweep("iterate", partial(_start, self.problem, scores))
         self._scores, self.norms = scores, norms
-        self._alpha = self._beta = np.zeros(self._problem.columns)
+        self._alpha = self._beta = np.zeros(self.problem.columns)
         self._correction = self._inverse @ self._add_up(found)[:, 0]
 
     def step(self) -> None:
-        problem, old = self._problem, self._state
+        problem, old = self.problem, self._state
         self._sweeper.discard(self._scores)
         task = partial(_step, problem, old, self._alpha, self._beta, self._correction)
         self._state, found = self._sweeper.sweep("iterate", task)
@@ -54,7 +54,7 @@ class ConjugateGradients:
 
     def scores(self) -> str:
         if not self._scores:
-            task = partial(_finish, self._problem, self._state, self._alpha)
+            task = partial(_finish, self.problem, self._state, self._alpha)
             self._scores, _ = self._sweeper.sweep("iterate", task)
         return self._scores
 
@@ -62,7 +62,7 @@ class ConjugateGradients:
         self._sweeper.discard(self._state, self._scores)
 
     def _add_up(self, parts: list[tuple[slice, Array]]) -> Array:
-        total = np.zeros((len(self._inverse), 2, self._problem.columns))
+        total = np.zeros((len(self._inverse), 2, self.problem.columns))
         for cells, sums in parts:
             total[cells] += sums
         return total
@@ -120,7 +120,7 @@ def _publish(problem: Problem, name: str, block: int, state: sweeps.Krylov) -> A
     """Store the state, share r and s as their clumps move them, and return the clumps' sums."""
     clumps, dots = clumps_of(problem, block), sweeps.padded(np.zeros((3, problem.columns)), float)
     moves = np.zeros((2 * len(clumps.stiffness), dots.shape[1]), problem.dtype)
-    if problem.probed:
+    if problem.clumped:
         move_clumps(clumps, state.r, state.s, moves, dots)
 
     def moved(rows: Array) -> list[Array]:

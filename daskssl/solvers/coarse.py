@@ -27,7 +27,7 @@ def own_cells(problem: Problem, cells: Array, block: int) -> slice:
 
 
 def clumps_of(problem: Problem, block: int) -> Clumps:
-    if problem.probed:
+    if problem.clumped:
         return Clumps(*problem.blocks.lasting.get(f"clumps-{block}", 4))
     return no_clumps(problem.blocks.size(block), problem.dtype)
 
@@ -39,7 +39,7 @@ def prepare_levels(run: Run, problem: Problem) -> Array:
     """
     size = problem.cells + 1
     matrix, inverse = np.zeros((size, size)), np.zeros((size, size))
-    if problem.probed:
+    if problem.clumped:
         run.sweep("prepare", partial(_store_clumps, problem), len(problem.blocks))
     if not problem.cells:
         return inverse

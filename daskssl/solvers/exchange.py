@@ -10,6 +10,7 @@ import numpy as np
 
 from daskssl.kernels.jit import Array
 from daskssl.runtime.run import Run
+from daskssl.store.paths import unique_name
 from daskssl.store.scratch import Scratch
 
 T = TypeVar("T")
@@ -87,12 +88,12 @@ class Sweeper:
 
     def __init__(self, run: Run, blocks: Blocks) -> None:
         self.run, self.blocks = run, blocks
-        self._numbers = count()
+        self._names = map(f"{unique_name()}v{{}}".format, count())
         self._useless: list[str] = []
 
     def sweep(self, stage: str, task: Callable[[str, int], T]) -> tuple[str, list[T]]:
         """Run ``task(name, block)`` on every block, and return the new name and the results."""
-        name, useless, self._useless = f"v{next(self._numbers)}", self._useless, []
+        name, useless, self._useless = next(self._names), self._useless, []
         job = partial(_clear_and_run, self.blocks, useless, task, name)
         return name, self.run.sweep(stage, job, len(self.blocks))
 

@@ -13,7 +13,7 @@ class Jacobi:
     """x ← x + (b − K x). `norms` holds each column's residual before the last sweep."""
 
     def __init__(self, problem: Problem, sweeper: Sweeper) -> None:
-        self._problem, self._sweeper = problem, sweeper
+        self.problem, self._sweeper = problem, sweeper
         self._scores = ""
         self.norms = np.empty(0)
 
@@ -22,9 +22,9 @@ class Jacobi:
 
     def step(self) -> None:
         old = self._scores
-        self._scores, sums = self._sweeper.sweep("iterate", partial(_sweep, self._problem, old))
+        self._scores, sums = self._sweeper.sweep("iterate", partial(_sweep, self.problem, old))
         self._sweeper.discard(old)
-        self.norms = self._problem.norms(sums)
+        self.norms = self.problem.norms(sums)
 
     def scores(self) -> str:
         return self._scores

@@ -5,15 +5,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
+from daskssl.formats.slabs import Features
 from daskssl.graph.export import cut_rows
 from daskssl.kernels import bits, boundary, rows, sweeps
 from daskssl.kernels.jit import Array
 from daskssl.kernels.lanes import WIDTH
 from daskssl.methods.base import Method, Nodes
-from daskssl.plan import MOST_COARSE_CELLS, TASK_OVERHEAD, SolveSizes
+from daskssl.methods.poisson import Poisson
+from daskssl.plan.budget import TASK_OVERHEAD
+from daskssl.plan.solving import MOST_COARSE_CELLS, SolveSizes
 from daskssl.runtime.run import Run
 from daskssl.solvers.exchange import Blocks
+from daskssl.solvers.given import deal_probabilities, dealt_probabilities
+from daskssl.solvers.grounding import ground
 from daskssl.solvers.problem import Members, Problem, probe_solution
 from daskssl.store.graphs import StoredGraph
 
@@ -23,21 +29,37 @@ _GAIN = 2.0**50
 
 
 @dataclass(frozen=True)
+class Task:
+    """What is to be solved on a graph."""
+
+    method: Method
+    seeds: list[Array]
+    """Their ascending row numbers, their class numbers and their weights."""
+    classes: int
+    probabilities: Features | None
+    ties: Array | None
+    """How strongly each pair of classes is pulled together."""
+
+
+@dataclass(frozen=True)
 class _Job:
     graph: StoredGraph
     method: Method
     blocks: Blocks
     dtype: np.dtype[Any]
     cells: Array
+    slabs: int
+    """Of the caller's probabilities."""
+
+    @property
+    def grounded(self) -> bool:
+        return isinstance(self.method, Poisson)
 
 
 def prepare(
-    run: Run, graph: StoredGraph, method: Method, seeds: list[Array], sizes: SolveSizes
+    run: Run, graph: StoredGraph, task: Task, sizes: SolveSizes, *, sweeps_only: bool
 ) -> tuple[Problem, dict[str, Any]]:
-    """Return the problem, and what the report says of its blocks.
-
-    `seeds` holds the ascending row numbers, the class numbers and the weights.
-    """
+    """Return the problem, and what the report says of its blocks."""
     plan, dtype = run.plan, np.dtype(f"f{sizes.itemsize}")
     count = plan.blocks if plan.blocks < plan.slots else -(-plan.blocks // plan.slots) * plan.slots
     cut = partial(cut_rows, graph, sizes.row_bytes, sizes.entry_bytes)
@@ -45,13 +67,18 @@ def prepare(
     spare = max(0, plan.cache - sizes.edge_bytes // 4)
     lasting = run.scratch("edges", plan.cache - spare, reread=True)
     blocks = Blocks(cuts, lasting, run.scratch("vectors", 0))
-    job = _Job(graph, method, blocks, dtype, _coarse_cells(graph))
+    slabs = deal_probabilities(run, graph, blocks, task.probabilities) if task.probabilities else 0
+    job = _Job(graph, task.method, blocks, dtype, _coarse_cells(graph), slabs)
 
-    seed_rows, classes, weights = seeds
+    method, (seed_rows, classes, weights) = task.method, task.seeds
     values = method._seed_values(classes, weights)
     blocks.vectors.put("seeds", [seed_rows, classes, values])
-    seeded = run.sweep("prepare", partial(_seeded_components, job), len(blocks))
-    blocks.vectors.put("reached", [np.unique(np.concatenate(seeded))])
+    located = run.sweep("prepare", partial(_locate_seeds, job), len(blocks))
+    found, component, degree = map(np.concatenate, zip(*located, strict=True))
+    blocks.vectors.put("reached", [np.unique(component)])
+    if job.grounded:
+        by_row = np.argsort(found)
+        ground(blocks.vectors, [seed_rows, classes, values], component[by_row], degree[by_row])
     outside = sum(run.sweep("prepare", partial(_survey, job), len(blocks)))
 
     # A vector is written as well as read in every sweep, so vectors get the memory first.
@@ -60,13 +87,14 @@ def prepare(
     blocks = Blocks(
         cuts, replace(lasting, capacity=plan.cache - room), replace(blocks.vectors, capacity=room)
     )
-    task = partial(_assemble, replace(job, blocks=blocks))
-    least, most, cached = zip(*run.sweep("prepare", task, len(blocks)), strict=True)
+    assemble = partial(_assemble, replace(job, blocks=blocks))
+    least, most, cached = zip(*run.sweep("prepare", assemble, len(blocks)), strict=True)
     for block in range(len(blocks)):
         blocks.drop(["survey"], block)
     run.release_memory()
 
-    largest = np.zeros(sizes.columns - 1)
+    largest = np.ones(sizes.columns - 1)
+    largest[: task.classes] = values.max() if method._signed else 0
     np.maximum.at(largest, classes, values)
     # The correction spreads rounding errors over whole cells, which would drown scores that fade.
     cells = len(job.cells) - 1 if max(most) < _SLOW else 0
@@ -75,7 +103,17 @@ def prepare(
     if method._clamps_seeds and not max(most):  # Every free row is then an average of seeds' rows.
         sums = np.add.reduceat(values, np.flatnonzero(np.diff(seed_rows, prepend=-1)))
         totals = float(sums.min()), float(sums.max())
-    problem = Problem(blocks, dtype, _GAIN / largest, min(least) < _SLOW, totals, cells, idle)
+    gains, probed = _GAIN / largest, min(least) < _SLOW
+    problem = Problem(
+        blocks, dtype, task.classes, gains, probed, totals, cells, idle, method._signed
+    )
+    if task.ties is not None and sweeps_only:
+        blocks.lasting.put("ties", [task.ties])
+        problem = replace(problem, tied=True)
+    elif task.ties is not None:
+        shifts, basis = _diagonalize(task.ties)
+        blocks.lasting.put("basis", [basis])
+        problem = replace(problem, shifts=shifts, cells=0)
     return problem, {
         "blocks": len(blocks),
         "boundary_rows": outside,
@@ -84,17 +122,29 @@ def prepare(
     }
 
 
+def _diagonalize(ties: Array) -> tuple[Array, Array]:
+    """Return the eigenvalues and eigenvectors of the Laplacian. Unrelated classes stay unmixed."""
+    laplacian = np.diag(ties.sum(axis=0)) - ties
+    values, vectors = np.zeros(len(ties)), np.eye(len(ties))
+    _, group = connected_components(ties > 0)
+    for members in (np.flatnonzero(group == g) for g in np.flatnonzero(np.bincount(group) > 1)):
+        among = np.ix_(members, members)
+        values[members], vectors[among] = np.linalg.eigh(laplacian[among])
+        values[members[0]] = 0
+    return np.maximum(values, 0), vectors
+
+
 def _coarse_cells(graph: StoredGraph) -> Array:
     cells = graph.cells.read()
     kept = np.linspace(0, len(cells) - 1, min(len(cells), MOST_COARSE_CELLS + 1)).round()
     return np.asarray(cells[kept.astype(int)])
 
 
-def _find_seeds(job: _Job, block: int) -> tuple[Array, Array, list[Array]]:
+def _find_seeds(job: _Job, block: int, key: str = "seeds") -> tuple[Array, Array, list[Array]]:
     """Return a block's row numbers, its components, and its seeds as in `Members`."""
     start, stop = job.blocks.cuts[block : block + 2]
     order = job.graph.order.read(start, stop)
-    seed_rows, classes, values = job.blocks.vectors.get("seeds", 3)
+    seed_rows, classes, values = job.blocks.vectors.get(key, 3)
     first = seed_rows.searchsorted(order)
     labels = seed_rows.searchsorted(order, side="right") - first
     local = np.repeat(np.arange(len(order)), labels)
@@ -102,9 +152,14 @@ def _find_seeds(job: _Job, block: int) -> tuple[Array, Array, list[Array]]:
     return order, job.graph.component.read(start, stop), [local, classes[entries], values[entries]]
 
 
-def _seeded_components(job: _Job, block: int) -> Array:
-    _, component, (local, _, _) = _find_seeds(job, block)
-    return np.asarray(np.unique(component[local]))
+def _locate_seeds(job: _Job, block: int) -> tuple[Array, Array, Array]:
+    """Return the row number and component of each seed, and its degree if that is needed."""
+    order, component, (local, _, _) = _find_seeds(job, block)
+    degree = np.empty(0)
+    if job.grounded:
+        indptr, _, weights = job.graph.rows(*job.blocks.cuts[block : block + 2])
+        degree = rows.degrees(indptr, weights)[local]
+    return order[local], component[local], degree
 
 
 def _read_block(job: _Job, block: int) -> tuple[Array, Array, Array, Array]:
@@ -128,11 +183,15 @@ def _survey(job: _Job, block: int) -> int:
     blocks.lasting.put(f"members-{block}", members)
     degree = rows.degrees(indptr, weights)
     entropy = rows.entropies(indptr, weights, degree) if method._needs_entropy else np.empty(0)
-    nodes = Nodes(np.where(degree > 0, degree, 1), members.seeded, entropy)
-    free = members.reached & ~(nodes.seeded & method._clamps_seeds)
+    given = dealt_probabilities(blocks, job.slabs, block, order)
+    nodes = Nodes(np.where(degree > 0, degree, 1), members.seeded, entropy, given)
+    free = members.reached & ~method._fixed(nodes)
+    if job.grounded:
+        held, still = blocks.vectors.get("grounds", 2)
+        free &= ~(np.isin(order, held) | np.isin(component, still))
     cells = job.cells.searchsorted(np.arange(*blocks.cuts[block : block + 2]), side="right")
     shared = [method._coupling(nodes), (cells * free).astype(np.int16)]
-    blocks.write("survey", block, [*shared, nodes.degree, entropy], shared)
+    blocks.write("survey", block, [*shared, nodes.degree, entropy, given], shared)
     return len(needed)
 
 
@@ -144,31 +203,39 @@ def _assemble(job: _Job, block: int) -> tuple[float, float, bool]:
     blocks, size = job.blocks, job.blocks.size(block)
     indptr, columns, weights, outside = _read_block(job, block)
     columns = boundary.localize(columns, blocks.cuts[block], blocks.cuts[block + 1], outside)
-    coupling, cells, degree, entropy = blocks.read("survey", block, 4)
+    coupling, cells, degree, entropy, given = blocks.read("survey", block, 5)
     coupling, cells = blocks.extend("survey", block, coupling, cells)
     members = Members(*blocks.lasting.get(f"members-{block}", 5))
 
     p = np.empty(len(weights), job.dtype)
     strength = rows.transitions(indptr, columns, weights, coupling, p)
-    system = job.method._system(Nodes(degree, members.seeded, entropy), strength)
+    system = job.method._system(Nodes(degree, members.seeded, entropy, given), strength)
     free = cells[:size] > 0
     m = np.where(system.m > 0, system.m, 1)
     flow = np.where(free, np.minimum(strength / m, 1), 0)
     leak = np.where(free, np.maximum(m - strength, 0) / m, 1)
-    operator = sweeps.Operator(indptr, columns, p, flow, leak, m * free)
-    cached = blocks.lasting.put(f"operator-{block}", operator)
+    unshifted = np.zeros((1, WIDTH), job.dtype), False
+    operator = sweeps.Operator(indptr, columns, p, flow, leak, m * free, *unshifted)
+    cached = blocks.lasting.put(f"operator-{block}", operator[:6])
     scale = np.broadcast_to(system.scale, size)
-    blocks.lasting.put(f"scale-{block}", [scale])
+    blocks.lasting.put(f"scale-{block}", [scale, degree])
     blocks.lasting.put(f"cells-{block}", [cells])
 
     solution = probe_solution(blocks.positions(block)).astype(job.dtype)[:, None]
     minus_b = np.empty((size, 1), job.dtype)
     sweeps.residual(operator, solution, np.zeros_like(minus_b), minus_b, np.zeros((2, WIDTH)))
-    fixed = solution[:size, 0] * ~free
-    _, _, local, classes, y = members
-    b = y * (system.source / m)[local]
-    blocks.lasting.put(f"b-{block}", [local, classes, b, -minus_b[:, 0]])
+    dense, fixed = -minus_b, solution[:size] * ~free[:, None]
+    start = fixed
+    if system.dummy is not None:
+        dummy = (np.maximum(system.dummy, 0) / m * members.reached * _GAIN).astype(job.dtype)
+        dense, fixed, start = (
+            np.column_stack([first, probe])
+            for first, probe in ((dummy, dense), (dummy * ~free, fixed), (0 * dummy, fixed))
+        )
+    local, classes, y = _find_seeds(job, block, "sources")[2] if job.grounded else members[2:]
+    b = y * (system.source / m * (free if job.grounded else 1))[local]
+    blocks.lasting.put(f"b-{block}", [local, classes, b, dense])
     blocks.lasting.put(f"fixed-{block}", [local, classes, b * ~free[local], fixed])
-    blocks.lasting.put(f"seeds-{block}", [local, classes, y / scale[local], fixed])
+    blocks.lasting.put(f"seeds-{block}", [local, classes, y / scale[local], start])
     leaks = leak[free & ~members.seeded]
     return float(leaks.min(initial=1)), float(leaks.max(initial=0)), cached

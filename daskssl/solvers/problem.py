@@ -31,7 +31,7 @@ class Members(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """K x = b, with one column a class and perhaps a probe.
+    """K x = b, with one column a class, and perhaps one for the dummy label and a probe.
 
     The probe is a last column whose solution is known and irregular. A system with rows that leak
     little can have a small residual and a large error, and the probe's error shows where.
@@ -39,6 +39,7 @@ class Problem:
 
     blocks: Blocks
     dtype: np.dtype[Any]
+    classes: int
     gains: Array
     """Column c is solved times ``gains[c]``, which keeps faint scores clear of underflow."""
     probed: bool
@@ -48,17 +49,51 @@ class Problem:
     """Of the coarse correction; 0 for none."""
     room: int
     """The bytes that a task may take while no other runs."""
+    signed: bool = False
+    shifts: Array | None = None
+    """What each class's column adds to the diagonal. The columns are then those of ``basis``."""
+    tied: bool = False
+    """Whether the classes pull at each other by ``ties`` instead, as in the paper's own sweeps."""
+    rhs: str = "b"
 
     @property
-    def classes(self) -> int:
+    def solved(self) -> int:
         return len(self.gains)
 
     @property
+    def dummy(self) -> bool:
+        return self.solved > self.classes
+
+    @property
     def columns(self) -> int:
-        return self.classes + self.probed
+        return self.solved + self.probed
+
+    @property
+    def shifted(self) -> bool:
+        return self.shifts is not None
+
+    @property
+    def clumped(self) -> bool:
+        return self.probed and not self.shifted
+
+    @property
+    def basis(self) -> Array:
+        return self.blocks.lasting.get("basis", 1)[0]
+
+    def in_labels(self, x: Array) -> Array:
+        """Turn the solved columns into the classes', in place."""
+        if self.shifted:
+            x[..., : self.classes] = x[..., : self.classes] @ self.basis.T
+        return x
 
     def operator(self, block: int) -> sweeps.Operator:
-        return sweeps.Operator(*self.blocks.lasting.get(f"operator-{block}", 6))
+        shifts = sweeps.padded(np.zeros(self.columns), self.dtype)
+        shifts[0, : self.classes] = 0 if self.shifts is None else self.shifts
+        stored = self.blocks.lasting.get(f"operator-{block}", 6)
+        return sweeps.Operator._make([*stored, shifts, self.shifted])
+
+    def degrees(self, block: int) -> Array:
+        return self.blocks.lasting.get(f"scale-{block}", 1, 1)[0]
 
     def members(self, block: int) -> Members:
         return Members(*self.blocks.lasting.get(f"members-{block}", 5))
@@ -72,26 +107,40 @@ class Problem:
         return self.blocks.lasting.get(f"cells-{block}", 1)[0]
 
     def known(self, block: int, which: str) -> Array:
-        """Return a block's rows of ``"b"``, of the ``"fixed"`` values, or of the ``"seeds"``."""
-        rows, classes, values, probe = self.blocks.lasting.get(f"{which}-{block}", 4)
+        """Return a block's rows of `rhs`, of the ``"fixed"`` values, or of the ``"seeds"``."""
+        rows, classes, values, dense = self.blocks.lasting.get(f"{which}-{block}", 4)
         out = np.zeros((self.blocks.size(block), self.columns), self.dtype)
         out[rows, classes] = values * self.gains[classes]
-        if self.probed:
-            out[:, -1] = probe
+        out[:, self.classes :] = dense[:, : self.columns - self.classes]
+        if self.shifts is not None:
+            rows = np.unique(rows)
+            shares = shares_of(self.operator(block).mass[rows], self.shifts)
+            out[rows, : self.classes] = out[rows, : self.classes] @ self.basis * shares
         return out
 
     def residual(self, scores: str, block: int) -> tuple[Array, Array, Array]:
         """Return a block's x, its b − K x, and the squared norms of the latter and the former."""
-        (x,) = self.blocks.read(scores, block, 1)
+        (x,), k = self.blocks.read(scores, block, 1), self.operator(block)
         (u,) = self.blocks.extend(scores, block, x)
         r, sums = np.empty_like(x), sweeps.padded(np.zeros((2, self.columns)), np.float64)
-        sweeps.residual(self.operator(block), u, self.known(block, "b"), r, sums)
+        sweeps.residual(k, u, self.known(block, self.rhs), r, sums)
+        if self.tied:
+            (ties,), own = self.blocks.lasting.get("ties", 1), slice(self.classes)
+            pull, mass = ties.sum(axis=0), np.where(k.mass > 0, k.mass, 1)[:, None]
+            r[:, own] = (mass * r[:, own] + x[:, own] @ ties - x[:, own] * pull) / (mass + pull)
+            sums[0, own] = k.mass @ r[:, own] ** 2
         return x, r, sums[:, : self.columns]
 
     def norms(self, sums: Sequence[Array]) -> Array:
         """Return each column's residual norm, less what rounding x to its type must leave."""
         residual, size = np.sqrt(np.sum(sums, axis=0))
         return np.asarray(np.maximum(residual - 4 * float(np.finfo(self.dtype).eps) * size, 0))
+
+
+def shares_of(mass: Array, shifts: Array) -> Array:
+    """Return, by row and column, the share of the shifted diagonal that is the row's own."""
+    mass = np.where(mass > 0, mass, 1)[:, None]
+    return np.asarray(mass / (mass + shifts))
 
 
 def probe_solution(positions: Array) -> Array:

@@ -43,7 +43,10 @@ class Review:
 def review(problem: Problem, sweeper: Sweeper, scores: str, balance: Balance, tol: float) -> Review:
     strictness = min(max(1e-7, 10 * tol), 1e-2)
     _, masses = sweeper.sweep("review", partial(_mass, problem, scores, strictness))
-    weights = balance(np.sum(masses, axis=0)) / problem.gains
+    weights = balance(problem.in_labels(np.sum(masses, axis=0)))
+    if problem.shifted:  # A column matters as much as the weightiest class that it enters.
+        weights = ((problem.basis != 0) * weights[:, None]).max(axis=0)
+    weights = weights / problem.gains[: problem.classes]
     task = partial(_test, problem, scores, weights / weights.max(), strictness)
     tested, found = sweeper.sweep("review", task)
     sums, threats = zip(*found, strict=True)
@@ -71,10 +74,9 @@ def _plausible(problem: Problem, x: Array, strictness: float, block: int) -> Arr
 def _mass(problem: Problem, scores: str, strictness: float, _: str, block: int) -> Array:
     (x,) = problem.blocks.read(scores, block, 1)
     counted = ~problem.members(block).seeded & _plausible(problem, x, strictness, block)
-    positive = np.maximum(x[:, : problem.classes], 0)
-    return np.asarray(
-        np.einsum("i,ij->j", problem.scale(block) * counted, positive) / problem.gains
-    )
+    x = x[:, : problem.classes] if problem.signed else np.maximum(x[:, : problem.classes], 0)
+    sums = np.einsum("i,ij->j", problem.scale(block) * counted, x)
+    return np.asarray(sums / problem.gains[: problem.classes])
 
 
 def _test(
@@ -82,14 +84,18 @@ def _test(
 ) -> tuple[Array, float]:
     """Write each row's relative residual, and its best score if it passes. Return the threat."""
     x, r, sums = problem.residual(scores, block)
-    best, error = row_peaks(x, r, weights, float(np.finfo(x.dtype).tiny) * 1e5)
+    best, error = row_peaks(x, r, weights, float(np.finfo(x.dtype).tiny) * 1e5, problem.signed)
+    # The dummy label's score is at most 1, and no other depends on it.
+    lagging = (np.abs(r[:, problem.classes : problem.solved]) > strictness * problem.gains[-1]).any(
+        1
+    )
     del r
     operator = problem.operator(block)
     with np.errstate(all="ignore"):
         noise = np.where(best > 0, error / best, np.inf).astype(np.float32)
     noise[operator.mass == 0] = 0
     fails = ~(noise <= strictness)
-    best[fails | ~_plausible(problem, x, strictness, block)] = 0
+    best[fails | lagging | ~_plausible(problem, x, strictness, block)] = 0
     problem.blocks.write(new, block, [noise, best])
     return sums, float(
         (error[fails] / np.maximum(operator.leak[fails], _LEAST_LEAK)).max(initial=0)

@@ -1,7 +1,6 @@
 """Iterates until every class has converged and as many nodes as possible have settled."""
 
 import math
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from daskssl.solvers.jacobi import Jacobi
 from daskssl.solvers.options import Stopping
 from daskssl.solvers.problem import Problem
 from daskssl.solvers.review import Balance, Review, review
+from daskssl.solvers.solution import Solution
 
 _FEW = 0.02
 _PATIENCE = 3
@@ -28,44 +28,12 @@ class NeedsFloat64(Exception):
     """The solve should start again with wider vectors."""
 
 
-@dataclass(frozen=True)
-class Solution:
-    problem: Problem
-    stopping: Stopping
-    iterations: int
-    residual: float
-    """The largest relative residual of a class."""
-    review: str
-    islands: str | None
-
-    @property
-    def converged(self) -> bool:
-        return self.residual <= self.stopping.tol
-
-    def read(self, block: int) -> tuple[Array, Array]:
-        """Return a block's scores, and how far each row may be off, as a share of its best."""
-        problem, blocks = self.problem, self.problem.blocks
-        x, noise, unsettled = blocks.read(self.review, block, 3)
-        x = x[:, : problem.classes].astype(np.float64)
-        if self.stopping.fixed:  # The sweeps are the method, so only underflow is an error.
-            noise = np.where(np.isinf(noise), np.inf, 0)
-        else:
-            noise = np.where(unsettled & self.converged, np.inf, noise)
-        if self.islands:
-            ((positions, exact),) = blocks.vectors.gather([self.islands], block, 2)
-            x[positions - blocks.cuts[block]], noise[positions - blocks.cuts[block]] = exact, 0
-        np.maximum(x, 0, out=x)
-        x /= problem.gains
-        x *= problem.scale(block)[:, None]
-        return x, noise
-
-
 class _Stage(NamedTuple):
     review: Review
     residual: float
 
 
-class _Course:
+class Course:
     """A solver under way."""
 
     def __init__(self, run: Run, problem: Problem, stopping: Stopping, balance: Balance) -> None:
@@ -83,9 +51,21 @@ class _Course:
         )
         self.solver.start(scores, self.reference)
 
+    def pose(self, problem: Problem) -> None:
+        """Go on from the scores so far, towards another right-hand side."""
+        scores = self.solver.scores()
+        self.problem = self.solver.problem = problem
+        _, sums = self.sweeper.sweep("prepare", partial(_measure_rhs, problem))
+        self.reference = np.sqrt(np.sum(sums, axis=0))
+        self.solver.start(scores, self.reference)
+
+    def close(self) -> None:
+        self.solver.close()
+        self.sweeper.clear()
+
     def relative(self, norms: Array) -> float:
         """A class whose seeds touch no free node has nothing to solve, and is left out."""
-        active = self.reference[: self.problem.classes] > 0
+        active = self.reference[: self.problem.solved] > 0
         ratios = norms[: len(active)][active] / self.reference[: len(active)][active]
         return float(ratios.max(initial=0))
 
@@ -158,13 +138,12 @@ def solve(
     run: Run, problem: Problem, stopping: Stopping, balance: Balance, entries: int
 ) -> Solution:
     """Reach the tolerance, then go on in stretches for as long as that settles more nodes."""
-    course = _Course(run, problem, stopping, balance)
+    course = Course(run, problem, stopping, balance)
     course.iterate(stopping.tol, stopping.max_iter if stopping.fixed else 0, stopping.max_iter)
     stage, islands = course.converge(), None
     if stage.residual <= stopping.tol and not stopping.fixed:
         stage, islands = course.settle(stage, entries)
-    course.solver.close()
-    course.sweeper.clear()
+    course.close()
     return Solution(
         problem, stopping, course.iterations, stage.residual, stage.review.name, islands
     )
@@ -177,3 +156,8 @@ def _begin(problem: Problem, which: str, new: str, block: int) -> None:
 
 def _measure(problem: Problem, scores: str, _: str, block: int) -> Array:
     return problem.residual(scores, block)[2]
+
+
+def _measure_rhs(problem: Problem, _: str, block: int) -> Array:
+    b = problem.known(block, problem.rhs)
+    return np.asarray(np.einsum("i,ij,ij->j", problem.operator(block).mass, b, b, dtype=float))

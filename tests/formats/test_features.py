@@ -1,7 +1,6 @@
 import dask.array as da
 import numpy as np
 import pytest
-import scipy.sparse
 import zarr
 
 import daskssl
@@ -80,7 +79,6 @@ def group(folder):
         (lambda _: X * 1e-200, "Multiply"),
         (lambda _: np.ma.masked_equal(X, 5), "every value present"),
         (lambda _: da.ma.masked_equal(da.from_array(X), X[3, 2]), "NaN in row"),
-        (lambda _: scipy.sparse.csr_array(X), "dense"),
         (lambda _: (x := da.from_array(X))[x[:, 0] > 5], "compute_chunk_sizes"),
         (lambda _: "s3://bucket/x.zarr", "local or shared disk"),
         (lambda f: f / "missing.npy", "missing.npy: No such file"),

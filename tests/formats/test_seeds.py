@@ -94,7 +94,7 @@ def test_the_header_of_unnamed_pandas_columns_is_pointed_out(tmp_path):
     assert "header that pandas" in read_seeds(written(tmp_path, "0,1\n3,cat\n"), 6).warnings[0]
 
 
-def test_a_file_too_large_for_the_budget_is_refused_unread(tmp_path):
+def test_a_file_too_large_for_the_budget_is_refused(tmp_path):
     with pytest.raises(daskssl.BudgetError, match=r"seeds\.csv.*at least"):
         read_seeds(written(tmp_path, "0,a\n" * 10**6), 6, budget=400 * 10**6)
 

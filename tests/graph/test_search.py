@@ -106,6 +106,6 @@ def test_approximate_search_runs_on_every_scheduler(scheduler, build):
 
 
 def test_auto_is_exact_until_that_gets_expensive():
-    assert search.choose_search("auto", 20_000, 64, 12) == "exact"
-    assert search.choose_search("auto", 1_000_000, 64, 12) == "approximate"
-    assert search.choose_search("auto", 100_000, 64, 2000) == "exact"
+    assert search.choose_search("auto", 20_000, 12, 64) == "exact"
+    assert search.choose_search("auto", 1_000_000, 12, 64) == "approximate"
+    assert search.choose_search("auto", 100_000, 2000, 64) == "exact"

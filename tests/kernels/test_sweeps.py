@@ -12,7 +12,10 @@ def test_lanes_neither_read_nor_write_past_a_matrix(n, columns, dtype):
     random = np.random.default_rng(0)
     p = scipy.sparse.csr_array(random.random((n, n)).astype(dtype))
     flow, leak, mass = random.random((3, n))
-    operator = sweeps.Operator(p.indptr.astype("i8"), p.indices, p.data, flow, leak, mass)
+    shifts = sweeps.padded(np.zeros(columns), dtype)
+    operator = sweeps.Operator(
+        p.indptr.astype("i8"), p.indices, p.data, flow, leak, mass, shifts, False
+    )
     fenced = np.full((3, n + 20, columns), np.nan, dtype)
     u, b, out = fenced[:, :n]
     u[:], b[:] = random.random((2, n, columns))

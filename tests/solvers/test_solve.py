@@ -142,8 +142,8 @@ def test_the_coarse_levels_save_iterations(build, monkeypatch):
     graph, seeds = build(np.random.default_rng(0).random((12_000, 3))), {0: 0, 1: 1, 2: 2}
     with_levels, prepare = daskssl.propagate(graph, seeds), propagate.prepare
 
-    def without_levels(*arguments):
-        problem, report = prepare(*arguments)
+    def without_levels(*arguments, **options):
+        problem, report = prepare(*arguments, **options)
         return replace(problem, cells=0, probed=False), report
 
     monkeypatch.setattr(propagate, "prepare", without_levels)

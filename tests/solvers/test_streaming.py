@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import daskssl
-from daskssl.plan import SolveSizes
+from daskssl.plan.solving import SolveSizes
 from daskssl.runtime.run import Run
 from daskssl.store import scratch
 

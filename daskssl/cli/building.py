@@ -1,0 +1,87 @@
+"""The commands that make a graph."""
+
+import pkgutil
+import sys
+from typing import Any
+
+import click
+
+import daskssl
+from daskssl.cli.common import choice, cluster, job_options, make_option
+from daskssl.cli.display import graph_lines, plan_lines, show
+from daskssl.errors import UsageError
+from daskssl.graph.options import (
+    KNN,
+    LLR,
+    METRICS,
+    SEARCHES,
+    SYMMETRIZATIONS,
+    Binary,
+    Epsilon,
+    Gaussian,
+    Kernel,
+)
+
+_EDGES = {"knn": KNN, "epsilon": Epsilon}
+_WEIGHTS = {"gaussian": Gaussian, "binary": Binary, "llr": LLR}
+
+
+@click.command()
+@click.argument("features")
+@click.argument("graph")
+@click.option("--edges", type=choice(_EDGES), default="knn")
+@click.option("-k", type=int, help=f"Neighbors a row. [default: {KNN.k}]")
+@click.option("--symmetrize", type=choice(SYMMETRIZATIONS), help="Of kNN edges. [default: mean]")
+@click.option("--radius", type=float, help="Of epsilon edges.")
+@click.option("--weights", type=choice(_WEIGHTS), default="gaussian")
+@click.option("--sigma", type=float, help="Gaussian width. [default: from the data]")
+@click.option("--metric", help=f"{', '.join(METRICS)}, or MODULE:FUNCTION. [default: euclidean]")
+@click.option("-p", type=float, help="Of the minkowski metric. [default: 2]")
+@click.option("--kernel", metavar="MODULE:FUNCTION", help="Take distances from your own kernel.")
+@click.option("--neighbors", metavar="FILE", help="Row numbers, whose distances are FEATURES.")
+@click.option("--search", type=choice(SEARCHES), default="auto")
+@click.option("--recall", type=float, default=0.98, help="Target of approximate search.")
+@job_options
+def build(features: Any, graph: str, as_json: bool, **given: Any) -> None:
+    """Build GRAPH from FEATURES: a .npy file, a sparse .npz file or a Zarr array."""
+    from daskssl.graph.build import preview_build
+    from daskssl.graph.settings import Settings
+
+    settings = {
+        "edges": make_option("edges", _EDGES, given),
+        "weights": make_option("weights", _WEIGHTS, given),
+        "metric": _metric(given),
+        **{name: given[name] for name in ("p", "search", "recall")},
+    }
+    features = (given["neighbors"], features) if given["neighbors"] else features
+    how = {name: given[name] for name in ("memory", "overwrite")}
+    with cluster(given["scheduler"]):
+        if given["dry_run"]:
+            report = preview_build(features, graph, Settings(**settings), **how)
+            return show(report, plan_lines(report), as_json=as_json)
+        how |= {"scratch": given["scratch"], "progress": True}
+        report = daskssl.build_graph(features, graph, **settings, **how).report
+    show(report, graph_lines(report), as_json=as_json)
+
+
+def _metric(given: dict[str, Any]) -> Any:
+    implied = {"kernel": given["kernel"], "neighbors": given["neighbors"] and "precomputed"}
+    if len({value for value in (*implied.values(), given["metric"]) if value}) > 1:
+        raise UsageError("--metric, --kernel and --neighbors each set the distance. Give one.")
+    if given["kernel"]:
+        return Kernel(_function(given["kernel"]))
+    name = given["metric"] or implied["neighbors"] or "euclidean"
+    return _function(name) if ":" in name else name.lower()
+
+
+def _function(name: str) -> Any:
+    sys.path.append("")
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(
+            f"{name} cannot be imported ({error}). Give MODULE:FUNCTION, where the module is "
+            "installed or lies in the current folder."
+        ) from error
+    finally:
+        sys.path.pop()

@@ -1,0 +1,84 @@
+"""The command that spreads labels."""
+
+from typing import Any
+
+import click
+
+import daskssl
+from daskssl.cli.common import choice, cluster, job_options, make_option, reading_options, source_of
+from daskssl.cli.display import plan_lines, result_lines, show
+from daskssl.errors import NotConverged, UsageError
+from daskssl.labeling.balance import BALANCES
+from daskssl.methods.gtam import SCHEDULES
+from daskssl.methods.walk import HEURISTICS
+from daskssl.solvers.options import MAX_ITER, SOLVERS, TOL, choose_stopping
+
+_METHODS = ("GRF", "LGC", "GTAM", "Poisson", "Adsorption", "MAD", "MADDL")
+
+
+@click.command()
+@click.argument("graph")
+@click.option("--seeds", required=True, metavar="FILE", help="Rows of id, label, optional weight.")
+@click.option("--out", required=True, metavar="FILE", help="A .parquet, .tsv or .csv to write.")
+@click.option("--ranks", type=click.IntRange(1), default=1, help="Labels to write for each node.")
+@click.option(
+    "--method", type=choice(map(str.lower, _METHODS)), help="[default: grf; lgc for one class]"
+)
+@click.option("--mu", type=float, help="Of LGC and GTAM. [default: 0.05]")
+@click.option("--schedule", type=choice(SCHEDULES), help="Of GTAM. [default: auto]")
+@click.option("--mu1", type=float, help="Of MAD and MADDL: agreement with seeds. [default: 1]")
+@click.option("--mu2", type=float, help="Likewise: agreement with neighbors. [default: 0.01]")
+@click.option("--mu3", type=float, help="Likewise: shrinkage. [default: 0.01]")
+@click.option("--mu4", type=float, help="Of MADDL: agreement of similar labels. [default: 0.01]")
+@click.option("--similarity", metavar="FILE", help="Of MADDL: rows of two labels and a number.")
+@click.option("--beta", type=float, help="Of Adsorption, MAD and MADDL. [default: 2]")
+@click.option("--heuristic", type=choice(HEURISTICS), help="Likewise. [default: paper]")
+@click.option("--probabilities", metavar="FILE", help="Likewise: each node's p_inj and p_cont.")
+@click.option(
+    "--normalize-seeds/--no-normalize-seeds", default=None, help="Likewise. [default: on]"
+)
+@click.option("--balance", default="auto", help="auto, none, uniform, or priors: cat=0.9,dog=0.1")
+@click.option("--solver", type=choice(SOLVERS), default="auto")
+@click.option("--tol", type=float, help=f"Relative residual to reach. [default: {TOL:g}]")
+@click.option("--max-iter", type=int, help=f"[default: {MAX_ITER}]")
+@click.option("--iterations", type=int, help="Make exactly this many Jacobi sweeps instead.")
+@reading_options("the seeds", "id,label[,weight]", unlabeled=True)
+@job_options
+def label(graph: str, seeds: Any, out: str, as_json: bool, **given: Any) -> None:
+    """Spread the seeds' labels over GRAPH, and write a prediction for every node."""
+    from daskssl.formats.outputs import check_output
+    from daskssl.labeling.job import plan_job
+
+    kinds = {name.lower(): getattr(daskssl, name) for name in _METHODS}
+    method = make_option("method", kinds, given | {"method": given["method"] or "grf"})
+    method, balance = given["method"] and method, _balance(given["balance"])
+    stopping = {name: given[name] for name in ("solver", "tol", "max_iter", "iterations")}
+    check_output(out, overwrite=given["overwrite"])
+    seeds, failure = source_of(seeds, given), None
+    with cluster(given["scheduler"]):
+        if given["dry_run"]:
+            job = plan_job(
+                graph, seeds, method, balance, choose_stopping(**stopping), given["memory"]
+            )
+            return show(job.describe(), plan_lines(job.describe()), as_json=as_json)
+        how = {"memory": given["memory"], "scratch": given["scratch"], "progress": True}
+        try:
+            result = daskssl.propagate(graph, seeds, method, balance=balance, **stopping, **how)
+        except NotConverged as error:
+            result, failure = error.result, error
+    result.export(out, ranks=given["ranks"], overwrite=given["overwrite"])
+    show(result.report, result_lines(result.report) | {"written to": out}, as_json=as_json)
+    if failure:
+        raise NotConverged(f"{failure} The partial result is in {out}.")
+
+
+def _balance(text: str) -> str | dict[str, float]:
+    if text.lower() in BALANCES:
+        return text.lower()
+    try:
+        pairs = (pair.rsplit("=", 1) for pair in text.split(","))
+        return {label.strip(): float(prior) for label, prior in pairs}
+    except ValueError as error:
+        raise UsageError(
+            f"--balance is {text!r}. Give {', '.join(BALANCES)}, or priors as in cat=0.9,dog=0.1."
+        ) from error

@@ -1,0 +1,34 @@
+"""The file that lists the bad rows which a reader was allowed to leave out."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from daskssl.errors import DataError
+from daskssl.formats.outputs import check_output, write_tables
+from daskssl.formats.source import Source
+from daskssl.formats.tables import Rejects
+
+
+def start_rejects(source: Source, *, overwrite: bool = False) -> Rejects:
+    if source.rejects is not None:
+        check_output(source.rejects, overwrite=overwrite)
+    return Rejects(source.max_bad_rows)
+
+
+def write_rejects(
+    source: Source, parts: Iterable[Rejects], *, overwrite: bool = False
+) -> list[str]:
+    """Write the file if there are bad rows, and return the warning that says so."""
+    rows = sorted(row for part in parts for row in part.rows)
+    if len(rows) > source.max_bad_rows:
+        file, line, cause, _ = rows[source.max_bad_rows]
+        raise DataError(
+            f"{file}, line {line}: {cause}. That is one more bad row than the "
+            f"{source.max_bad_rows:,} allowed. Mend the rows, or allow more."
+        )
+    if not rows:
+        return []
+    table = pa.table(list(zip(*rows, strict=True)), ["file", "line", "cause", "text"])
+    write_tables(source.rejects, [table], overwrite=overwrite)
+    return [f"{len(rows):,} bad rows were left out. They are listed in {source.rejects}."]

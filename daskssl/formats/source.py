@@ -1,0 +1,86 @@
+"""A user's file, with what cannot be told from looking at it."""
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from daskssl.errors import UsageError, require_choice, require_count
+
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "pipe": "|"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A path and how to read it. Give one wherever a path goes, if the defaults are not enough.
+
+    Parameters
+    ----------
+    path
+        A file, a folder of files, or a glob.
+    select
+        The columns to read, by name or by number from 0. Seeds take an id, a label and perhaps a
+        weight; edges take two nodes and perhaps a weight; features take any number. In an AnnData
+        store, the element: ``"obsm/X_pca"``, ``"X"``, ``"obsp/connectivities"``, ``"obs/type"``.
+    id
+        The column that names each row of features.
+    unlabeled
+        The labels that mean "no label", such as ``["unknown"]``.
+    separator, header, encoding, decimal
+        Of a text table. By default each is found from the file.
+    max_bad_rows, rejects
+        How many bad rows of a text table may be left out, and the new file that lists them.
+    """
+
+    path: Any
+    _: KW_ONLY
+    select: str | Sequence[str | int] | None = None
+    id: str | int | None = None
+    unlabeled: Sequence[Any] = ()
+    separator: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    max_bad_rows: int = 0
+    rejects: Any = None
+
+    def __post_init__(self) -> None:
+        for name in ("select", "unlabeled"):
+            if (value := getattr(self, name)) is not None:
+                several = isinstance(value, list | tuple | set | range)
+                object.__setattr__(self, name, tuple(value) if several else (value,))
+        if self.separator is not None:
+            separator = SEPARATORS.get(self.separator, self.separator).replace("\\t", "\t")
+            require_choice("separator", separator, [*SEPARATORS.values(), *SEPARATORS])
+            object.__setattr__(self, "separator", separator)
+        if self.decimal is not None:
+            require_choice("decimal", self.decimal, (".", ","))
+        if self.header not in (None, True, False):
+            raise UsageError(f"header is {self.header!r}. Give True or False.")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError as error:
+            raise UsageError(
+                f"encoding is {self.encoding!r}, which is not known. Give one such as 'utf-8'."
+            ) from error
+        require_count("max_bad_rows", self.max_bad_rows, least=0)
+        if bool(self.max_bad_rows) != (self.rejects is not None):
+            raise UsageError(
+                "max_bad_rows and rejects go together, so that no row is lost unseen. Give both "
+                "(--max-bad-rows N --rejects FILE) or neither."
+            )
+
+    def refuse(self, names: Sequence[str], what: str) -> None:
+        """Refuse the options among `names` that were given, since `what` would ignore them."""
+        for name in names:
+            if getattr(self, name) != getattr(Source, name):
+                raise UsageError(
+                    f"{name} (--{name.replace('_', '-')}) has no effect on {what}. Leave it out."
+                )
+
+
+TEXT_OPTIONS = ("separator", "header", "encoding", "decimal", "max_bad_rows")
+
+
+def as_source(given: Any) -> Source:
+    return given if isinstance(given, Source) else Source(given)

@@ -1,0 +1,157 @@
+"""Sparse features: SciPy and pydata ``sparse`` matrices, Dask arrays of them, and ``.npz`` files.
+
+Slabs are cut by rows plus entries, so that a run of long rows does not make a large one.
+"""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import scipy.sparse
+from dask.base import compute
+from dask.delayed import delayed
+
+from daskssl.errors import DataError
+from daskssl.formats.slabs import Features, Slab
+from daskssl.kernels.jit import Array
+from daskssl.plan.budget import require_room
+
+_GIVEN = "The sparse matrix"
+
+
+def _spans(indptr: Array, rows: int) -> list[tuple[int, tuple[int, int]]]:
+    n = len(indptr) - 1
+    costs = np.arange(n + 1) * (int(indptr[-1]) // n + 1) + indptr
+    count = -(-n // rows)
+    cuts = costs.searchsorted([int(costs[-1]) * i // count for i in range(count + 1)])
+    return list(enumerate(pairwise(np.unique(cuts).tolist())))
+
+
+def _describe(
+    name: str, like: Any, indptr: Array, slabs: Any, held: int = 0, **how: Any
+) -> Features:
+    counts = {"entries": int(indptr[-1]), "longest": int(np.diff(indptr).max(initial=0))}
+    held += 24 * len(indptr)
+    return Features(name, like.shape, like.dtype, slabs, held=held, **counts, **how)
+
+
+def _as_csr(matrix: Any, name: str = _GIVEN) -> Any:
+    if len(matrix.shape) != 2:
+        raise DataError(f"{name} has shape {matrix.shape}. Give a matrix with one row a point.")
+    if getattr(matrix, "fill_value", 0) != 0:
+        raise DataError(f"{name} has fill value {matrix.fill_value}. Make absent entries 0.")
+    if not scipy.sparse.issparse(matrix):
+        matrix = matrix.asformat("coo")
+        values = matrix.data.astype("f4") if matrix.dtype == np.float16 else matrix.data
+        matrix = scipy.sparse.coo_array((values, tuple(matrix.coords)), matrix.shape)
+    return scipy.sparse.csr_array(matrix)
+
+
+def from_matrix(source: Any, name: str = _GIVEN, *, ours: bool = False) -> Features:
+    """A SciPy CSR matrix is read in place. Any other is converted, and the plan counts the copy."""
+    matrix = _as_csr(source, name)
+    ours |= not (scipy.sparse.issparse(source) and source.format == "csr")
+
+    def slabs(rows: int) -> list[Slab]:
+        spans = _spans(matrix.indptr, rows)
+        return [Slab(i, a, partial(matrix.__getitem__, slice(a, b))) for i, (a, b) in spans]
+
+    held = ours * (matrix.data.nbytes + matrix.indices.nbytes)
+    return _describe(name, matrix, matrix.indptr, slabs, held, in_driver=True)
+
+
+def _lengths(chunk: Any) -> Array:
+    return np.diff(_as_csr(chunk).indptr)
+
+
+def _stacked(number: int, start: int, bands: list[tuple[list[Any], slice]]) -> Slab:
+    parts = [scipy.sparse.hstack([_as_csr(c)[rows] for c in band], "csr") for band, rows in bands]
+    return Slab(number, start, partial(scipy.sparse.vstack, parts, "csr"))
+
+
+def from_dask(array: Any) -> Features:
+    """Computes the chunks once, to count their entries."""
+    grid, tops = array.to_delayed(), np.cumsum([0, *array.chunks[0]]).tolist()
+    bands = compute(*(sum(delayed(_lengths)(chunk) for chunk in band) for band in grid))
+    indptr = np.cumsum(np.concatenate([[0], *bands]))
+
+    def slab(number: int, start: int, stop: int) -> Any:
+        needed = [
+            (list(grid[i]), slice(max(start - top, 0), stop - top))
+            for i, (top, bottom) in enumerate(pairwise(tops))
+            if top < stop and start < bottom
+        ]
+        return delayed(_stacked)(number, start, needed)
+
+    def slabs(rows: int) -> list[Any]:
+        return [slab(number, *span) for number, span in _spans(indptr, rows)]
+
+    reading = 120 * max(int(band.sum()) for band in bands)
+    return _describe(_GIVEN, array, indptr, slabs, reading=reading)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except DataError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+        cause = "is empty" if not path.stat().st_size else f"is not a whole sparse matrix ({error})"
+        raise DataError(
+            f"{path} {cause}. Write it with scipy.sparse.save_npz, or a dense one with numpy.save."
+        ) from error
+
+
+def _open_member(archive: zipfile.ZipFile, name: str) -> tuple[IO[bytes], np.dtype[Any]]:
+    file, npy = archive.open(f"{name}.npy"), np.lib.format
+    header = (
+        npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    )
+    return file, header(file)[2]
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> Array:
+    return np.lib.format.read_array(archive.open(f"{name}.npy"))
+
+
+def from_npz(path: Path, budget: int) -> Features:
+    """A CSR matrix is streamed out of the archive. Any other has to be loaded."""
+    with _reading(path) as archive:
+        names = {Path(member).stem for member in archive.namelist()}
+        size = sum(member.file_size for member in archive.infolist())
+        if "format" in names and _member(archive, "format").item() in (b"csr", "csr"):
+            shape, indptr = tuple(_member(archive, "shape").tolist()), _member(archive, "indptr")
+            like = np.broadcast_to(np.zeros((), _open_member(archive, "data")[1]), shape)
+            if len(indptr) != shape[0] + 1 or indptr[0] or (np.diff(indptr) < 0).any():
+                raise ValueError("its row offsets are wrong")
+            slabs = partial(_stream, path, shape, indptr)
+            return _describe(str(path), like, indptr, slabs, in_order=True, in_driver=True)
+        if not names & {"format", "fill_value"}:
+            raise ValueError(f"it holds the arrays {sorted(names)[:8]}")
+    require_room(budget, 3 * size, f"load {path}", "save the matrix in CSR form")
+    with _reading(path):
+        if "format" in names:
+            return from_matrix(scipy.sparse.load_npz(path), str(path), ours=True)
+        import sparse
+
+        return from_matrix(sparse.load_npz(path), str(path))
+
+
+def _stream(path: Path, shape: tuple[int, int], indptr: Array, rows: int) -> Iterator[Slab]:
+    with _reading(path) as archive:
+        members = [_open_member(archive, name) for name in ("data", "indices")]
+        for number, (start, stop) in _spans(indptr, rows):
+            offsets = indptr[start : stop + 1] - indptr[start]
+            count = int(offsets[-1])
+            parts = [np.frombuffer(f.read(count * t.itemsize), t, count) for f, t in members]
+            matrix = scipy.sparse.csr_array((*parts, offsets), (stop - start, shape[1]), copy=True)
+            matrix.check_format()
+            yield Slab(number, start, partial(scipy.sparse.csr_array, matrix))

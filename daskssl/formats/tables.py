@@ -1,0 +1,179 @@
+"""The one reader of tables: text or Parquet, in a file, a folder or a glob."""
+
+import glob
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from daskssl.errors import DataError, UsageError, file_errors
+from daskssl.formats.cells import GROUPED, matches, plain, to_numbers
+from daskssl.formats.source import TEXT_OPTIONS, Source
+from daskssl.formats.text import Rows, TextFile
+from daskssl.kernels.jit import Array
+from daskssl.store.paths import local_path
+
+_BATCH_BYTES = 2**22
+
+
+def find_files(given: Any, role: str) -> list[Path]:
+    """List the files of a path, folder or glob, with numbers in their names in numeric order."""
+    path = local_path(given, role)
+    with file_errors(path):
+        if path.is_dir():
+            found = [
+                p
+                for p in path.rglob("*")
+                if not re.search("(^|/)[._]", p.relative_to(path).as_posix())
+            ]
+        elif not path.exists() and glob.has_magic(str(path)):
+            found = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+        else:
+            return [path] if path.stat() else []
+    if not (files := [file for file in found if file.is_file()]):
+        raise DataError(f"{path} has no files. Check the path.")
+    return sorted(files, key=lambda p: re.sub(r"\d+", lambda m: m[0].zfill(20), str(p)))
+
+
+def is_parquet(path: Path) -> bool:
+    with file_errors(path), path.open("rb") as file:
+        return file.read(4) == b"PAR1" or path.suffix.lower() in (".parquet", ".pq")
+
+
+def plain_name(name: object) -> str:
+    return re.sub(r"[\s\-]+", "_", str(name).strip().lower())
+
+
+@dataclass
+class Rejects:
+    """The bad rows so far, as file, line, cause and text. One more than `most` is an error."""
+
+    most: int = 0
+    rows: list[tuple[str, int, str, str]] = field(default_factory=list)
+
+    def add(self, table: "Table", line: int, text: str, cause: str) -> None:
+        if len(self.rows) >= self.most:
+            beyond = f" That is one more bad row than the {self.most:,} allowed." * (self.most > 0)
+            raise DataError(f"{table.place(line)}: {cause}.{beyond}")
+        self.rows.append((str(table.path), line, cause.split(". ")[0], text[:1000]))
+
+
+@dataclass(frozen=True)
+class Table:
+    """One file. The lines of a Parquet file are its rows, from 0."""
+
+    path: Path
+    text: TextFile | None
+    names: list[str] | None
+    """The header."""
+    head: Rows
+    """The first rows of a text file, or a Parquet file's empty columns."""
+    decimal: str = "."
+
+    @property
+    def width(self) -> int:
+        return len(self.head.columns)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.text.doubts if self.text else ())
+
+    def place(self, line: int) -> str:
+        return f"{self.path}, {'line' if self.text else 'row'} {line}"
+
+    def find(self, column: str | int) -> int:
+        """Return the place of a column that the user named, or numbered from 0."""
+        names = self.names or []
+        for known, name in ((names, column), ([*map(plain_name, names)], plain_name(column))):
+            if isinstance(column, str) and name in known:
+                return known.index(name)
+        if re.fullmatch(r"\d+", str(column)) and int(column) < self.width:
+            return int(column)
+        has = f"Its columns are {names!r:.300}" if names else "It has no header"
+        raise UsageError(
+            f"{self.path} has no column {column!r}. {has}: give a name, or a number from 0 to "
+            f"{self.width - 1}."
+        )
+
+    def read(self, picks: Sequence[int], rejects: Rejects) -> Iterator[Rows]:
+        """Yield some columns of the rows below any header."""
+        if not self.text:
+            yield from _read_parquet(self.path, [(self.names or [])[i] for i in picks])
+            return
+        for rows in self.text.read(lambda *bad: rejects.add(self, *bad)):
+            rows = Rows([rows.columns[i] for i in picks], rows.lines)
+            if self.names and rows.lines[0] == self.text.first_line:
+                rows = rows.take(slice(1, None))
+            yield rows
+
+    def sift(self, rows: Rows, bad: Array, cause: Callable[[int], str], rejects: Rejects) -> Rows:
+        """Refuse or reject the rows that are `bad`, and return the others."""
+        for row in np.flatnonzero(bad):
+            cells = ("" if (v := c[row].as_py()) is None else str(v) for c in rows.columns)
+            text = (self.text.separator if self.text else "\t").join(cells)
+            rejects.add(self, int(rows.lines[row]), text, cause(row))
+        return rows.take(~bad) if bad.any() else rows
+
+    def numbers(self, column: Any) -> Array:
+        return to_numbers(column, self.decimal)
+
+
+def open_table(
+    path: Path, source: Source, is_header: Callable[[Rows], bool], *, single: bool = False
+) -> Table:
+    """`is_header` judges the first of some rows of text, unless the user has said."""
+    if is_parquet(path):
+        source.refuse(TEXT_OPTIONS, f"{path}, which is Parquet")
+        with _parquet(path) as file:
+            empty = file.schema_arrow.empty_table()
+        return Table(
+            path, None, empty.column_names, Rows([*map(plain, empty.columns)], np.empty(0))
+        )
+    text = TextFile.open(path, source, single=single)
+    nothing = Rows([pa.array([], pa.string())] * text.width, np.empty(0, np.int64))
+    head, names = next(text.read(lambda *_: None, 2**17), nothing), None
+    named = any(isinstance(c, str) and not c.isdigit() for c in [*(source.select or ()), source.id])
+    if len(head.lines) and (named or is_header(head) if source.header is None else source.header):
+        names, head = [column[0].as_py() for column in head.columns], head.take(slice(1, None))
+    return Table(path, text, names, head, source.decimal or _find_decimal(text, head))
+
+
+def has_name(head: Rows, names: Collection[str]) -> bool:
+    return any(plain_name(column[0].as_py()) in names for column in head.columns)
+
+
+def _find_decimal(text: TextFile, head: Rows) -> str:
+    """A comma is a decimal one if a number shows it, or semicolons do and no number denies it."""
+    cells = pa.concat_arrays([column[:200] for column in head.columns])
+    commas = matches(cells, r"^[+-]?\d*,\d+([eE][+-]?\d+)?$")
+    points = matches(cells, r"^[+-]?\d*\.\d+([eE][+-]?\d+)?$") & ~matches(cells, r"\d\.\d{3}$")
+    clear = (commas & ~matches(cells, GROUPED)).any()
+    return "," if clear or (text.separator == ";" and commas.any() and not points.any()) else "."
+
+
+@contextmanager
+def _parquet(path: Path) -> Iterator[Any]:
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
+            yield file
+    except (pa.ArrowException, OSError) as error:
+        cause = "is empty" if not path.stat().st_size else f"is not a whole Parquet file ({error})"
+        raise DataError(f"{path} {cause}. Write it again.") from error
+
+
+def _read_parquet(path: Path, names: list[str]) -> Iterator[Rows]:
+    with _parquet(path) as file:
+        groups = [file.metadata.row_group(i) for i in range(file.metadata.num_row_groups)]
+        values = sum(g.column(i).num_values for g in groups for i in range(g.num_columns))
+        size = max(sum(group.total_byte_size for group in groups), 8 * values, 1)
+        rows, start = min(max(_BATCH_BYTES * file.metadata.num_rows // size, 1), 2**16), 0
+        for batch in file.iter_batches(rows, columns=list(set(names)), use_threads=False):
+            yield Rows([plain(batch[name]) for name in names], start + np.arange(len(batch)))
+            start += len(batch)

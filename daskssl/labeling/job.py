@@ -1,0 +1,141 @@
+"""Checks a propagation's arguments against each other, and plans it."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from daskssl.errors import DataError, UsageError
+from daskssl.formats.features import open_features
+from daskssl.formats.seeds import Seeds, read_seeds
+from daskssl.formats.slabs import Features
+from daskssl.graph.handle import Graph, open_graph
+from daskssl.kernels.jit import Array
+from daskssl.labeling.balance import choose_priors
+from daskssl.labeling.similarity import similarity_matrix
+from daskssl.methods.base import Method
+from daskssl.methods.grf import GRF
+from daskssl.methods.gtam import GTAM
+from daskssl.methods.lgc import LGC
+from daskssl.methods.maddl import MADDL
+from daskssl.methods.poisson import Poisson
+from daskssl.plan.budget import Plan, require_room
+from daskssl.plan.solving import SolveSizes, plan_solve
+from daskssl.runtime.resources import find_resources
+from daskssl.solvers.options import Stopping
+from daskssl.solvers.prepare import Task
+
+
+@dataclass(frozen=True)
+class Job:
+    """A propagation that has passed every check, and has not started."""
+
+    graph: Graph
+    seeds: Seeds
+    method: Method
+    task: Task
+    priors: Array | None
+    stopping: Stopping
+    sizes: SolveSizes
+    plan: Plan
+    warnings: list[str]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "nodes": self.sizes.n,
+            "classes": self.seeds.classes,
+            "method": self.method._describe(),
+            "priors": None if self.priors is None else self.priors.tolist(),
+            "solver": self.stopping.solver,
+            "tol": self.stopping.tol,
+            **self.seeds.report,
+            "warnings": list(self.warnings),
+            "plan": self.plan.summary(),
+        }
+
+    def in_float64(self, memory: object) -> "Job":
+        sizes, stopping = replace(self.sizes, itemsize=8), replace(self.stopping, itemsize=8)
+        plan = plan_solve(find_resources(memory), sizes)
+        return replace(self, stopping=stopping, sizes=sizes, plan=plan)
+
+
+def plan_job(
+    graph: object, seeds: Any, method: object, balance: object, stopping: Stopping, memory: object
+) -> Job:
+    if isinstance(graph, str | os.PathLike):
+        graph = open_graph(graph)
+    if not isinstance(graph, Graph):
+        raise UsageError(
+            f"graph is a {type(graph).__name__}. Give what build_graph, import_graph or open_graph "
+            "returned, or its path."
+        )
+    if method is not None and not isinstance(method, Method):
+        raise UsageError(f"method is {method!r}. Give a method such as daskssl.GRF() or MAD().")
+    n, resources = graph._stored.nodes, find_resources(memory)
+    found = read_seeds(seeds, n, resources.budget)
+    classes = len(found.classes)
+    method = method or (GRF() if classes > 1 else LGC())
+    warnings = [*found.warnings, *_check_method(method, classes, stopping)]
+    priors = choose_priors(
+        balance, found.classes, np.bincount(found.numbers), several_labels=found.several_labels
+    )
+    stopping = replace(stopping, itemsize=8) if method._signed else stopping
+    walk, ties, extra = _open_probabilities(method, n), None, 0
+    if isinstance(method, MADDL):
+        require_room(resources.budget, 48 * classes**2, f"relate {classes:,} labels", "use MAD")
+        ties, extra = (
+            method.mu4 * similarity_matrix(method.similarity, found.classes),
+            16 * classes**2,
+        )
+    elif isinstance(method, GTAM):
+        extra = 8 * n
+        if method._is_greedy(n):
+            job = f"run GTAM's greedy rule on {n:,} nodes"
+            require_room(
+                resources.budget, 10 * n * (n + 4 * classes), job, "use schedule='batched'"
+            )
+    sizes = SolveSizes(
+        n=n,
+        entries=graph._stored.entries,
+        hub=graph._manifest["report"]["most_neighbors"],
+        cells=graph._manifest["cells"],
+        columns=classes + method._has_dummy + 1,
+        # Poisson learning makes each seed a source or a sink of every class.
+        seeds=len(found.rows) * (1 + classes // 2 if isinstance(method, Poisson) else 1),
+        itemsize=stopping.itemsize,
+        extra=extra + (4 * n + walk.reading if walk else 0),
+    )
+    task = Task(method._bare(), [found.rows, found.numbers, found.weights], classes, walk, ties)
+    plan = plan_solve(resources, sizes)
+    return Job(graph, found, method, task, priors, stopping, sizes, plan, warnings)
+
+
+def _check_method(method: Method, classes: int, stopping: Stopping) -> list[str]:
+    """Return warnings."""
+    name = type(method).__name__
+    if stopping.fixed and isinstance(method, GTAM | Poisson):
+        raise UsageError(f"{name} is not defined by sweeps from the seeds. Leave iterations out.")
+    if classes == 1 and isinstance(method, GTAM | Poisson):
+        raise UsageError(
+            f"{name} sets classes against each other, and the seeds have only one. Use LGC or MAD "
+            "to rank the nodes."
+        )
+    warning = (
+        "With seeds of a single class, GRF gives every reached node the same score. "
+        "Use LGC or MAD to rank the nodes."
+    )
+    return [warning] * (classes == 1 and isinstance(method, GRF))
+
+
+def _open_probabilities(method: Method, nodes: int) -> Features | None:
+    if (given := getattr(method, "probabilities", None)) is None:
+        return None
+    source = open_features(given)
+    name = source.name if isinstance(given, str | os.PathLike) else "probabilities"
+    if source.shape not in ((nodes, 2), (nodes, 3)) or source.sparse:
+        raise DataError(
+            f"{name} has shape {source.shape}. Give a dense array with a row for each of the "
+            f"{nodes:,} nodes: p_inj, p_cont, and perhaps p_abnd."
+        )
+    return replace(source, name=name)

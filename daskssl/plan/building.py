@@ -1,0 +1,173 @@
+"""What each stage of making a graph needs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from daskssl.plan.budget import MB, Plan, Resources, fit
+
+
+def cell_rows(n: int, k: int) -> int:
+    """Small cells mean few comparisons. Their number stays near 16 √n, as all are compared."""
+    return max(100, 3 * k, math.isqrt(n) // 16)
+
+
+def count_groups(n: int, rows: int) -> int:
+    """The cells of the first level, which should fit in a block of `rows`."""
+    return max(1, min(max(math.isqrt(n) // 5, 3 * n // rows), n // 1000))
+
+
+def page_rows(n: int, rows: int) -> int:
+    """A larger group is cut into several pages."""
+    return min(rows, 4 * n // count_groups(n, rows))
+
+
+def count_queries(n: int, k: int) -> int:
+    """The rows whose exact neighbors steer and check approximate search."""
+    return min(n, max(128, min(max(1024, n // 1000), 2048, 2**15 // k)))
+
+
+PROBES_A_ROUND = 128
+"""For each row. The probes of one round wait on disk."""
+PROBES_HELD = 16
+"""For each row of a block, in memory."""
+ENTRY_BYTES = 48
+"""One directed edge while a range of rows is sorted and symmetrized."""
+
+
+def _storing(n: int, entries: int) -> dict[str, int]:
+    return {
+        "symmetrize": entries * ENTRY_BYTES,
+        "write": max(4 * n + 16 * min(n, 2**20), 24 * entries),
+    }
+
+
+MOST_NEIGHBORS = 4096
+"""At a node of an ε-graph."""
+MOST_RECONSTRUCTING = 1000
+"""The neighbors that may reconstruct a point."""
+
+
+@dataclass(frozen=True)
+class BuildSizes:
+    """What the memory of a build depends on."""
+
+    n: int
+    width: int
+    row: int
+    """The bytes of a row. Blocks of sparse rows may hold twice their average."""
+    k: int
+    """The length of a list of neighbors."""
+    reading: int = 0
+    """What the source holds in memory during one read."""
+    held: int = 0
+    """What it holds throughout."""
+    longest: int = 0
+    """The bytes of the longest sparse row."""
+    sampled: bool = True
+    """Whether the search may turn out approximate."""
+    in_place: bool = False
+    """Whether the rows stay in the given order, as sparse ones and distances do."""
+    by_tiles: bool = False
+    """Whether distances come in float64 tiles rather than from a product."""
+    seeking: bool = False
+    reconstructing: bool = False
+
+
+def _ordered_stages(sizes: BuildSizes, sample: int, rows: int) -> dict[str, int]:
+    n, width, row, k, lists = sizes.n, sizes.width, sizes.row, sizes.k, 16 * sizes.k
+    cells, queries = _count_cells(sizes) * sizes.sampled, count_queries(n, k) * sizes.sampled
+    groups, page = count_groups(n, rows), page_rows(n, rows)
+    products = 4 * (width + 2) * (min(n, 6 * cell_rows(n, k)) + 192) + 3 * MB
+    products += sizes.by_tiles * (20 * MB + 2048 * width)
+    holding = rows * (row + lists + 16 + 8 * width // 50)
+    probing = rows * 24 * PROBES_HELD + page * (2 * row + 2 * lists + 64)
+    searching = holding + rows * 2 * lists + max(holding + rows * row, probing)
+    ranking = cells * (row + 8 * width)
+    return {
+        "read": sizes.reading + rows * (3 * row + 32),
+        "order": groups * (70 * row + 32 * width) + rows * (2 * row + 96) + page * 2 * row,
+        "sample": products + sample + max(ranking, page * (2 * row + queries // 2)),
+        "search": cells * (row + 4 * width + 256) + products + searching,
+    }
+
+
+def _in_place_stages(sizes: BuildSizes, rows: int) -> dict[str, int]:
+    block = rows * (sizes.row + 32) + sizes.longest
+    tiles = 20 * MB + 16 * sizes.width + 3 * min(block, 2048 * sizes.longest + 256 * sizes.row)
+    return {
+        "read": sizes.reading + 4 * block,
+        "search": tiles + 2 * block + rows * 80 * sizes.k,
+    }
+
+
+def _count_cells(sizes: BuildSizes) -> int:
+    return 5 * sizes.n // (4 * cell_rows(sizes.n, sizes.k)) + 1
+
+
+def plan_build(resources: Resources, sizes: BuildSizes) -> Plan:
+    """Plan a graph from features."""
+    n, width, row, k, lists = sizes.n, sizes.width, sizes.row, sizes.k, 16 * sizes.k
+    sample = max(2 * row + 8 * width + 4 * lists, (k + 1) * (row + 64) // 2)
+    sample *= count_queries(n, k) * (sizes.sampled and not sizes.in_place)
+    most = min(n, MOST_NEIGHBORS if sizes.seeking else k)
+
+    def stages(rows: int) -> dict[str, int]:
+        needs = (
+            _in_place_stages(sizes, rows)
+            if sizes.in_place
+            else _ordered_stages(sizes, sample, rows)
+        )
+        entries = max(rows * k, most)
+        needs["search"] += sizes.seeking * (8 * n + 24 * entries)
+        needs |= {"regroup": 12 * n + rows * 2 * lists, "weigh": 4 * n + 80 * entries}
+        if sizes.reconstructing:
+            near = min(most, MOST_RECONSTRUCTING) + 1
+            one = near * (32 * near + (3 * sizes.longest or 2 * row + 8 * width)) + 12 * width
+            needs["weigh"] += one + 3 * rows * row + 4 * n * sizes.in_place
+        return needs | _storing(n, 3 * entries)
+
+    def driver(rows: int) -> int:
+        tables = 48 * _count_cells(sizes) + 16 * count_groups(n, rows) * math.ceil(n / rows)
+        return sizes.held + 2 * sample + tables
+
+    spooled = max(2 * row + 32, row * (5 if sizes.reconstructing else 1) + 6 * lists)
+    return fit(
+        resources,
+        f"build a graph of {n:,} rows with {width:,} features and lists of {k} neighbors",
+        n=n,
+        wanted=lambda slots: max(4096, math.ceil(1.1 * n / (2 * slots))),
+        driver=driver,
+        stages=stages,
+        disk=n * (spooled + 32),
+        seconds=1e-7 * n * (row // 4 + 100) * (10 if sizes.by_tiles else 1),
+    )
+
+
+def _plan_shuffle(
+    resources: Resources, verb: str, n: int, entries: int, stages: Callable[[int], dict[str, int]]
+) -> Plan:
+    """`stages` takes the entries that a block may hold: three times its share."""
+    return fit(
+        resources,
+        f"{verb} a graph of {n:,} nodes and {entries:,} entries",
+        n=n,
+        wanted=lambda slots: max(4096, math.ceil(n / slots)),
+        driver=lambda rows: 8 * math.ceil(n / rows) ** 2,
+        stages=lambda rows: stages(rows * (3 * math.ceil(entries / n) + 2)),
+        disk=40 * entries + 32 * n,
+        seconds=1e-7 * entries,
+    )
+
+
+def plan_import(resources: Resources, *, n: int, entries: int) -> Plan:
+    return _plan_shuffle(resources, "store", n, entries, lambda held: _storing(n, held))
+
+
+def plan_reorder(resources: Resources, *, n: int, entries: int, hub: int) -> Plan:
+    """Plan putting rows back in the user's order. The fullest row has `hub` entries."""
+
+    def stages(held: int) -> dict[str, int]:
+        return {"reorder": 4 * n + (held + hub) * ENTRY_BYTES}
+
+    return _plan_shuffle(resources, "reorder", n, entries, stages)

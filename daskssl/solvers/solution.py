@@ -1,0 +1,52 @@
+"""What a solve leaves, read block by block."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from daskssl.kernels.jit import Array
+from daskssl.solvers.options import Stopping
+from daskssl.solvers.problem import Problem
+
+
+class Scores(NamedTuple):
+    values: Array
+    noise: Array
+    """How far each row may be off, as a share of its best."""
+    dummy: Array | None
+    decided: Array | None
+    """The class that the method itself gives each row, or -1 to leave that to the scores."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    problem: Problem
+    stopping: Stopping
+    iterations: int
+    residual: float
+    """The largest relative residual of a column."""
+    review: str
+    islands: str | None
+
+    @property
+    def converged(self) -> bool:
+        return self.residual <= self.stopping.tol
+
+    def read(self, block: int) -> Scores:
+        problem, blocks = self.problem, self.problem.blocks
+        x, noise, unsettled = blocks.read(self.review, block, 3)
+        x = x[:, : problem.solved].astype(np.float64)
+        if self.stopping.fixed:  # The sweeps are the method, so only underflow is an error.
+            noise = np.where(np.isinf(noise), np.inf, 0)
+        else:
+            noise = np.where(unsettled & self.converged, np.inf, noise)
+        if self.islands:
+            ((positions, exact),) = blocks.vectors.gather([self.islands], block, 2)
+            x[positions - blocks.cuts[block]], noise[positions - blocks.cuts[block]] = exact, 0
+        x /= problem.gains
+        x *= problem.scale(block)[:, None]
+        x = problem.in_labels(x)
+        if problem.shifted or not problem.signed:
+            np.maximum(x, 0, out=x)
+        return Scores(x[:, : problem.classes], noise, x[:, -1] if problem.dummy else None, None)
