@@ -2,13 +2,15 @@
 
     python benchmarks/cluster.py
 
-The job builds and labels Fashion-630k from a .npy file. The cost of an empty task is measured too.
+The job builds and labels Fashion-630k from a .npy file. The cost of an empty task is measured too,
+and the job on one and two threads, which shows how far the machine itself scales.
 """
 
 import tempfile
 import time
 from pathlib import Path
 
+import dask
 import datasets
 import numpy as np
 from distributed import Client, LocalCluster
@@ -26,35 +28,46 @@ def job(folder: Path, name: str, seeds: dict[int, int]) -> tuple[float, float]:
     return built - start, time.perf_counter() - built
 
 
-def on_cluster(folder: Path, workers: int, seeds: dict[int, int]) -> tuple[float, float, float]:
+def best_of_two(folder: Path, seeds: dict[int, int]) -> tuple[float, float]:
+    job(folder, "warm-up.npy", {0: 0, 1: 1})
+    return min((job(folder, "x.npy", seeds) for _ in range(2)), key=sum)
+
+
+def on_threads(folder: Path, count: int, seeds: dict[int, int]) -> tuple[float, float, str]:
+    with dask.config.set(num_workers=count):
+        return *best_of_two(folder, seeds), ""
+
+
+def on_workers(folder: Path, count: int, seeds: dict[int, int]) -> tuple[float, float, str]:
     quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": quiet}
     with (
         LocalCluster(
-            n_workers=workers, threads_per_worker=1, memory_limit="4GB", **options
+            n_workers=count, threads_per_worker=1, memory_limit="4GB", **options
         ) as cluster,
         Client(cluster) as client,
     ):
-        job(folder, "warm-up.npy", {0: 0, 1: 1})
-        build, label = min((job(folder, "x.npy", seeds) for _ in range(2)), key=sum)
+        build, label = best_of_two(folder, seeds)
         start = time.perf_counter()
         client.gather([client.submit(abs, i) for i in range(1000)])
-        return build, label, time.perf_counter() - start
+        return build, label, f"{time.perf_counter() - start:.1f}"
 
 
 def main() -> None:
     x, y = datasets.fashion_630k()
     seeds = {int(row): int(y[row]) for row in datasets.draw_seeds(y)}
-    print_header("Workers", "Build s", "Label s", "Both s", "Speed-up", "ms an empty task")
+    print_header("On", "Build s", "Label s", "Both s", "Speed-up", "ms an empty task")
     with tempfile.TemporaryDirectory() as name:
         np.save(Path(name, "x.npy"), x)
         np.save(Path(name, "warm-up.npy"), x[:60_000])
-        totals = []
-        for workers in (1, 2):
-            build, label, empty = on_cluster(Path(name), workers, seeds)
-            totals.append(build + label)
-            times = (f"{value:.1f}" for value in (build, label, totals[-1]))
-            print_row([workers, *times, f"{totals[0] / totals[-1]:.2f}", f"{empty:.1f}"])
+        for kind, run in (("worker", on_workers), ("thread", on_threads)):
+            totals = []
+            for count in (1, 2):
+                build, label, empty = run(Path(name), count, seeds)
+                totals.append(build + label)
+                times = (f"{value:.1f}" for value in (build, label, totals[-1]))
+                where = f"{count} {kind}{'s' * (count > 1)}"
+                print_row([where, *times, f"{totals[0] / totals[-1]:.2f}", empty])
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def source_of(path: str, given: Mapping[str, Any]) -> Source:
     return Source(path, **options | {"select": given["select"] and given["select"].split(",")})
 
 
-def _with(options: list[Callable[[Command], Command]], command: Command) -> Command:
+def _with(options: list[Any], command: Command) -> Command:
     for option in reversed(options):
         command = option(command)
     return command

@@ -12,7 +12,8 @@ _NAMES = ("label", "label1", "label_1", "label_a", "source", "from", "similarity
 
 def read_label_pairs(given: Any) -> list[tuple[str, Any, Any, Any]]:
     """Return each row's place, its labels and its similarity, which is text if it is no number."""
-    source, pairs = as_source(given), []
+    source = as_source(given)
+    pairs: list[tuple[str, Any, Any, Any]] = []
     source.refuse(["id", "unlabeled", "max_bad_rows"], "a table of similar labels")
     for path in find_files(source.path, "similarity"):
         table = open_table(path, source, lambda head: has_name(head, _NAMES))

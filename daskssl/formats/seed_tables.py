@@ -38,7 +38,7 @@ class SeedTable:
 
 
 def _unusable(weights: Array) -> Array:
-    return ~((weights == 0) | ((weights >= 1e-30) & (weights <= 1e30)))
+    return np.asarray(~((weights == 0) | ((weights >= 1e-30) & (weights <= 1e30))))
 
 
 def _about_weight(given: Any, row: int) -> str:
@@ -143,7 +143,7 @@ def from_files(source: Source, role: str, budget: int, *, numbered: bool) -> See
     warnings += write_rejects(source, [rejects])
     try:
         ids, labels, weights = map(
-            pa.concat_arrays, zip(*parts or [[pa.array([])] * 3], strict=True)
+            pa.concat_arrays, zip(*parts or [(pa.array([]),) * 3], strict=True)
         )
     except pa.ArrowInvalid as error:
         raise DataError(

@@ -36,9 +36,9 @@ def _spans(indptr: Array, rows: int) -> list[tuple[int, tuple[int, int]]]:
 def _describe(
     name: str, like: Any, indptr: Array, slabs: Any, held: int = 0, **how: Any
 ) -> Features:
-    counts = {"entries": int(indptr[-1]), "longest": int(np.diff(indptr).max(initial=0))}
+    how |= {"entries": int(indptr[-1]), "longest": int(np.diff(indptr).max(initial=0))}
     held += 24 * len(indptr)
-    return Features(name, like.shape, like.dtype, slabs, held=held, **counts, **how)
+    return Features(name, like.shape, like.dtype, slabs, held=held, **how)
 
 
 def _as_csr(matrix: Any, name: str = _GIVEN) -> Any:
@@ -67,7 +67,7 @@ def from_matrix(source: Any, name: str = _GIVEN, *, ours: bool = False) -> Featu
 
 
 def _lengths(chunk: Any) -> Array:
-    return np.diff(_as_csr(chunk).indptr)
+    return np.diff(np.asarray(_as_csr(chunk).indptr))
 
 
 def _stacked(number: int, start: int, bands: list[tuple[list[Any], slice]]) -> Slab:

@@ -113,7 +113,7 @@ class Table:
 
     def sift(self, rows: Rows, bad: Array, cause: Callable[[int], str], rejects: Rejects) -> Rows:
         """Refuse or reject the rows that are `bad`, and return the others."""
-        for row in np.flatnonzero(bad):
+        for row in np.flatnonzero(bad).tolist():
             cells = ("" if (v := c[row].as_py()) is None else str(v) for c in rows.columns)
             text = (self.text.separator if self.text else "\t").join(cells)
             rejects.add(self, int(rows.lines[row]), text, cause(row))

@@ -237,7 +237,7 @@ def _find_start(
     rows = [(number, [cell.strip() for cell in _cells(text, separator)]) for number, text in head]
     # A first row may start with a tag if another row has one where no comment could.
     tagged = any(re.match(r"#\S", cell) for _, cells in rows for cell in cells[1:width])
-    doubts = []
+    doubts: list[str] = []
     for (number, cells), (_, text) in zip(rows, head, strict=True):
         full = len(cells) == width and (width == 1 or any(cells[1:]))
         if text[0] in "#%" and not re.fullmatch(_SPREADSHEET_ERROR, cells[0]):

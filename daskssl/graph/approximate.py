@@ -43,7 +43,7 @@ def probe(
     run: Run, layout: Layout, k: int, effort: Effort, lists: str | None, watched: Array
 ) -> tuple[str, Array]:
     """Improve `lists`. Returns their new name, and the distances at the `watched` positions."""
-    firsts = range(0, effort.probes, PROBES_A_ROUND)
+    firsts = range(effort.done, effort.probes, PROBES_A_ROUND)
     step = run.steps("search", [20, 10, 1] * len(firsts))
     for first in firsts:
         ranks, new = (

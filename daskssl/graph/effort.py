@@ -6,6 +6,7 @@ pair is found if in either direction the rank is within the probes and the cell 
 shortlist.
 """
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -25,6 +26,14 @@ class Effort(NamedTuple):
 
     probes: int
     shortlist: int
+    done: int = 0
+    """The nearest of those that have been probed already."""
+
+    def further(self) -> "Effort":
+        """A first miss is mostly the sample's chance, so a few more probes come before many."""
+        if not self.done:
+            return Effort(math.ceil(self.probes * 1.25), self.shortlist, done=self.probes)
+        return Effort(math.ceil(self.probes * 1.3), 2 * self.shortlist)
 
 
 def choose_effort(run: Run, layout: Layout, sample: Sample, recall: float) -> Effort:

@@ -41,7 +41,7 @@ def _sample_degrees(run: Run, layout: Layout, radius: float) -> Array:
             f"one: in a sample, rows have {many:,} or more of the {layout.rows:,} rows within it. "
             f"A radius of {np.median(twelfths):.3g} gives about 12 neighbors; or use KNN edges."
         )
-    return degrees
+    return np.asarray(degrees)
 
 
 def _sample(layout: Layout, radius: float, count: int, block: int) -> Array:
@@ -52,7 +52,8 @@ def _sample(layout: Layout, radius: float, count: int, block: int) -> Array:
 
 
 def _list_block(layout: Layout, radius: float, k: int, entries: int, block: int) -> list[str]:
-    points, seeker, parts = layout.read_block(block, 0)[0], Seeker.without_prices(layout), []
+    points, seeker = layout.read_block(block, 0)[0], Seeker.without_prices(layout)
+    parts: list[str] = []
     waiting = np.arange(len(points.keys))
     while len(waiting):
         k, overflowing = min(k, MOST_NEIGHBORS + 1), []

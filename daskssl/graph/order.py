@@ -1,8 +1,8 @@
-"""Moves the rows into the locality order, by two levels of k-means.
+"""Moves the rows into the locality order, in two levels.
 
-The first level is trained on a sample and sends each row to a page. The second runs on each page
-once it has arrived, and so costs no pass of its own. Block b leaves ``points-b`` and ``centers-b``
-for `Layout`, and ``order-b``, the user's row numbers.
+The first is a tree of cuts, trained on a sample, which sends each row to a page. The second runs
+k-means on each page once it has arrived, and so costs no pass of its own. Block b leaves
+``points-b`` and ``centers-b`` for `Layout`, and ``order-b``, the user's row numbers.
 """
 
 from bisect import bisect_left
@@ -11,9 +11,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from daskssl.graph.cells import divide, nearest_cells, split_evenly, train
+from daskssl.graph.cells import divide, split_evenly
 from daskssl.graph.layout import Layout
 from daskssl.graph.scan import Spool
+from daskssl.kernels.bisection import Tree, descend, grow_tree
 from daskssl.kernels.jit import Array
 from daskssl.kernels.neighbors import make_keys
 from daskssl.kernels.tiles import enclose
@@ -27,7 +28,7 @@ def order_rows(run: Run, scratch: Scratch, spool: Spool, cell_size: int) -> tupl
     slabs, groups = range(spool.slabs), count_groups(spool.rows, run.plan.rows)
     step = run.steps("order", [1, 3, 1, 5])
     step(partial(_train, scratch, spool), [groups])
-    counts = np.array(step(partial(_assign, scratch, spool.metric.scale), slabs), np.int32)
+    counts = np.array(step(partial(_assign, scratch), slabs), np.int32)
     sizes = counts.sum(axis=0, dtype=np.int64)
     starts = _offsets(split_evenly(sizes[sizes > 0], page_rows(spool.rows, run.plan.rows)))
     first_pages = _cut_blocks(starts, run.plan.rows)
@@ -66,14 +67,14 @@ def _cut_blocks(starts: Array, most: int) -> Array:
 
 def _train(scratch: Scratch, spool: Spool, groups: int) -> None:
     sample = np.concatenate([scratch.get(f"sample-{slab}", 1)[0] for slab in range(spool.slabs)])
-    scratch.put("groups", [train(sample, groups, spool.metric.scale, rounds=6)])
+    scratch.put("groups", grow_tree(sample, groups, spool.metric.scale))
 
 
-def _assign(scratch: Scratch, scale: float, slab: int) -> Array:
-    (centroids,) = scratch.get("groups", 1)
-    groups = nearest_cells(scratch.get(f"spool-{slab}", 2)[1], centroids, scale)
+def _assign(scratch: Scratch, slab: int) -> Array:
+    tree = Tree(*scratch.get("groups", 3))
+    groups = descend(tree, scratch.get(f"spool-{slab}", 2)[1])
     scratch.put(f"group-{slab}", [groups])
-    return np.bincount(groups, minlength=len(centroids)).astype(np.int32)
+    return np.bincount(groups, minlength=len(tree.offsets) + 1).astype(np.int32)
 
 
 def _deal(scratch: Scratch, block_starts: Array, item: tuple[int, Array]) -> None:

@@ -1,13 +1,12 @@
 """Chooses between exact and approximate search, and holds the latter to its recall."""
 
-import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from daskssl.graph.approximate import probe
-from daskssl.graph.effort import Effort, choose_effort
+from daskssl.graph.effort import choose_effort
 from daskssl.graph.exact import search_exactly
 from daskssl.graph.layout import Layout
 from daskssl.graph.metrics import Precomputed
@@ -58,7 +57,7 @@ def find_neighbors(
         if (measured := sample.recall(distances)) >= recall:
             checked = {"recall": measured, "recall_rows": len(distances) // 2}
             return lists, {"search": "approximate", **checked, "probed_cells": effort.probes}
-        effort = Effort(math.ceil(effort.probes * 1.5), 2 * effort.shortlist)
+        effort = effort.further()
     layout.drop(lists)
     reason = (
         f"A recall of {recall:g} needs each row to probe {effort.probes:,} of "

@@ -99,8 +99,8 @@ class Seeker:
         targets = with_empty_lists(None, make_keys(every, every), 0)
         for top in range(0, count, step):
             values = np.maximum(x[top : top + step], 0) - self.prices
-            rows = np.arange(top, top + len(values), dtype=np.int64)
-            offer_tile(values, queries[1:], rows, targets[1:], every, self.jitter)
+            picks = np.arange(top, top + len(values))
+            offer_tile(values, queries[1:], picks, targets[1:], every, self.jitter)
 
 
 def start_lists(points: Points, rows: Array, limits: Array | float, k: int) -> Points:

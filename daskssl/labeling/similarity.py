@@ -47,4 +47,4 @@ def _pairs(given: Any) -> list[tuple[str, Any, Any, Any]]:
     for key in given:
         if not (isinstance(key, tuple) and len(key) == 2):
             raise UsageError(f"similarity has the key {key!r}. Give pairs such as ('cat', 'lynx').")
-    return [("similarity", *pair, value) for pair, value in given.items()]
+    return [("similarity", a, b, value) for (a, b), value in given.items()]

@@ -88,7 +88,7 @@ def _unseeded(rows: Matched) -> Matched:
     return Matched(*(part[~rows.seeded] for part in rows))
 
 
-def _share(part: float, whole: float) -> float:
+def _share(part: Any, whole: Any) -> float:
     return float(part / whole) if whole else 0.0
 
 
@@ -150,7 +150,7 @@ class _Tally:
                 f"No predicted label is among those of {gold.name}: compare "
                 f"{names[len(self.support) :][:3]} with {names[: len(self.support)][:3]}."
             )
-        classes = {
+        classes: dict[str, dict[str, Any]] = {
             name: {
                 "support": int(s),
                 "predicted": int(p),

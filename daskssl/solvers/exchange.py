@@ -44,7 +44,7 @@ class Blocks:
         self, name: str, block: int, own: Sequence[Array], shared: Sequence[Array] = ()
     ) -> None:
         """Store a block's `own` arrays, and the rows of the `shared` ones that others need."""
-        self.vectors.put(f"{name}-{block}", own)
+        self.vectors.put(f"{name}-{block}", own, f"spare-{block}")
         if shared:
             self.share(name, block, lambda rows: [v.take(rows, axis=0) for v in shared])
 
@@ -53,13 +53,14 @@ class Blocks:
         if len(self) > 1:
             offsets, owed = self.lasting.get(f"route-{block}", 2, 1)
             parts = (part for a, b in pairwise(offsets.tolist()) for part in rows_of(owed[a:b]))
-            self.vectors.put(f"{name}-from-{block}", parts)
+            self.vectors.put(f"{name}-from-{block}", parts, f"spare-from-{block}")
 
     def read(self, name: str, block: int, arrays: int) -> list[Array]:
         return self.vectors.get(f"{name}-{block}", arrays)
 
-    def drop(self, names: Sequence[str], block: int) -> None:
-        self.vectors.drop(f"{name}{part}-{block}" for name in names for part in ("", "-from"))
+    def drop(self, names: Sequence[str], block: int, *, recycle: bool = False) -> None:
+        for part in (f"-{block}", f"-from-{block}"):
+            self.vectors.drop((name + part for name in names), f"spare{part}" if recycle else None)
 
     def boundary(self, name: str, block: int, arrays: int) -> Iterator[tuple[slice, list[Array]]]:
         """Yield what each neighbor shared, and where it belongs after the block's own rows."""
@@ -103,7 +104,7 @@ class Sweeper:
     def clear(self) -> None:
         """Remove what was discarded now, rather than in the next pass."""
         for block in range(len(self.blocks)):
-            self.blocks.drop(self._useless, block)
+            self.blocks.drop([*self._useless, "spare"], block)
         self._useless = []
         self.run.release_memory()
 
@@ -111,5 +112,5 @@ class Sweeper:
 def _clear_and_run(
     blocks: Blocks, useless: list[str], task: Callable[[str, int], T], name: str, block: int
 ) -> T:
-    blocks.drop(useless, block)
+    blocks.drop(useless, block, recycle=True)
     return task(name, block)

@@ -158,7 +158,7 @@ def _greedy(problem: Problem, graph: StoredGraph, priors: Array, mu: float) -> N
         system[rows, columns] = weights / np.sqrt(degree[rows]) / np.sqrt(degree[columns]) / -mu
     np.fill_diagonal(system, 1 / mu + 1)
     p = scipy.linalg.inv(system.T, overwrite_a=True, check_finite=False).T
-    seeded = y.any(axis=0)
+    seeded = np.asarray(y.any(axis=0))
     labels, y = seeded.astype(np.int32) - 1, y * degree
     label_greedily(np.ascontiguousarray(p), degree, y @ p, y.sum(axis=1), priors, labels)
     for block in range(len(blocks)):

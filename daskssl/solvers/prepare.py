@@ -64,7 +64,8 @@ def prepare(
     count = plan.blocks if plan.blocks < plan.slots else -(-plan.blocks // plan.slots) * plan.slots
     cut = partial(cut_rows, graph, sizes.row_bytes, sizes.entry_bytes)
     (cuts,) = run.map("prepare", cut, [count])
-    spare = max(0, plan.cache - sizes.edge_bytes // 4)
+    processes = plan.slots // plan.threads
+    spare = max(0, plan.cache - sizes.edge_bytes // (4 * processes))
     lasting = run.scratch("edges", plan.cache - spare, reread=True)
     blocks = Blocks(cuts, lasting, run.scratch("vectors", 0))
     slabs = deal_probabilities(run, graph, blocks, task.probabilities) if task.probabilities else 0
@@ -82,8 +83,8 @@ def prepare(
     outside = sum(run.sweep("prepare", partial(_survey, job), len(blocks)))
 
     # A vector is written as well as read in every sweep, so vectors get the memory first.
-    room = sizes.vector_bytes(outside)
-    room = room if room <= spare and not run.on_cluster else 0
+    room = sizes.vector_bytes(outside) * -(-len(blocks) // processes) // len(blocks)
+    room = room if room <= spare else 0
     blocks = Blocks(
         cuts, replace(lasting, capacity=plan.cache - room), replace(blocks.vectors, capacity=room)
     )

@@ -10,6 +10,7 @@ import os
 import struct
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -46,19 +47,27 @@ class Scratch:
     shared: bool = False
     """Whether other processes read it, so that even cached arrays must reach the disk."""
 
-    def put(self, key: str, arrays: Iterable[Array]) -> bool:
-        """Store vectors and matrices under a new key, and return whether they stay in memory."""
+    def put(self, key: str, arrays: Iterable[Array], spare: str | None = None) -> bool:
+        """Store vectors and matrices under a new key, and return whether they stay in memory.
+
+        They take over the file that `drop` left as `spare`, if there is one. Writing over its
+        cached pages costs half as much as making new ones.
+        """
         cached = False
         if self.capacity:
             arrays = [np.require(array, requirements=["C", "W"]) for array in arrays]
             cached = self._keep(key, arrays)
         if self.shared or not cached:
-            self._write(key, arrays)
+            self._write(key, arrays, spare)
         return cached
 
-    def _write(self, key: str, arrays: Iterable[Array]) -> None:
-        unfinished = self.path / f"{key}.{unique_name()}"
-        with unfinished.open("wb") as file:
+    def _write(self, key: str, arrays: Iterable[Array], spare: str | None) -> None:
+        unfinished, mode = self.path / f"{key}.{unique_name()}", "wb"
+        if spare:
+            with suppress(FileNotFoundError):
+                (self.path / spare).rename(unfinished)
+                mode = "r+b"
+        with unfinished.open(mode) as file:
             table = []
             for array in arrays:
                 data = _bytes_of(np.ascontiguousarray(array))
@@ -67,6 +76,7 @@ class Scratch:
                 table.append(_ENTRY.pack(file.tell(), *form, _checksum(data, form)))
                 file.write(data.data)
             file.write(b"".join(reversed(table)))
+            file.truncate()
         unfinished.replace(self.path / key)
 
     def get(self, key: str, count: int, first: int = 0) -> list[Array]:
@@ -85,13 +95,17 @@ class Scratch:
                 "every worker sees this folder and that nothing else cleans it, then run again."
             ) from error
 
-    def drop(self, keys: Iterable[str]) -> None:
+    def drop(self, keys: Iterable[str], spare: str | None = None) -> None:
         for key in keys:
             with _lock:
                 cache = _caches.get(self.path)
                 if cache and key in cache.parcels:
                     cache.size -= sum(array.nbytes for array in cache.parcels.pop(key))
-            (self.path / key).unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                if spare and not (self.path / spare).exists():
+                    (self.path / key).rename(self.path / spare)
+                else:
+                    (self.path / key).unlink()
 
     def scatter(self, key: str, targets: Array, count: int, *columns: Array) -> Array:
         """Deal the rows of `columns` to `count` targets, and return how many each one gets."""
