@@ -20,9 +20,11 @@ if TYPE_CHECKING:
     from daskssl.graph.handle import Graph as Graph
     from daskssl.graph.handle import open_graph as open_graph
     from daskssl.graph.importing import import_graph as import_graph
+    from daskssl.graph.matching.bipartite import match as match
     from daskssl.graph.options import KNN as KNN
     from daskssl.graph.options import LLR as LLR
     from daskssl.graph.options import Binary as Binary
+    from daskssl.graph.options import BMatching as BMatching
     from daskssl.graph.options import Epsilon as Epsilon
     from daskssl.graph.options import Gaussian as Gaussian
     from daskssl.graph.options import Kernel as Kernel
@@ -64,6 +66,8 @@ _HOMES = {
     "Poisson": "methods.poisson",
     "evaluate": "quality.evaluate",
     "Source": "formats.source",
+    "BMatching": "graph.options",
+    "match": "graph.matching.bipartite",
 }
 __all__ = sorted(_HOMES)
 

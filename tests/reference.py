@@ -1,7 +1,8 @@
 """The definitions, written densely in float64 and sharing no code with daskssl."""
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy.sparse
+from scipy.optimize import LinearConstraint, milp, nnls
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
@@ -192,3 +193,18 @@ def gtam(w, y, mu, priors):
         if open_.max() <= 0:
             return np.where(y.any(axis=1), y.argmax(axis=1), -1), f
         y[np.unravel_index(open_.argmax(), y.shape)] = 1
+
+
+def best_matching(costs, degrees, *, bipartite=False):
+    """Return the least cost by integer programming, and the chosen pairs as a matrix."""
+    n, allowed = len(costs), np.isfinite(costs)
+    i, j = np.nonzero(allowed if bipartite else np.triu(allowed, 1))
+    ends = np.concatenate([i, j + n * bipartite]), np.tile(np.arange(len(i)), 2)
+    incidence = scipy.sparse.csr_array((np.ones(2 * len(i)), ends))
+    exactly = LinearConstraint(incidence, degrees, degrees)
+    found = milp(
+        costs[i, j], constraints=exactly, integrality=1, bounds=(0, 1), options={"mip_rel_gap": 0}
+    )
+    chosen = np.zeros(costs.shape, bool)
+    chosen[i, j] = found.x > 0.5
+    return costs[chosen].sum(), chosen

@@ -7,22 +7,24 @@ from typing import Any
 import click
 
 import daskssl
-from daskssl.cli.common import choice, cluster, job_options, make_option
+from daskssl.cli.common import choice, cluster, job_options, json_option, make_option
 from daskssl.cli.display import graph_lines, plan_lines, show
 from daskssl.errors import UsageError
 from daskssl.graph.options import (
     KNN,
     LLR,
+    MATCHERS,
     METRICS,
     SEARCHES,
     SYMMETRIZATIONS,
     Binary,
+    BMatching,
     Epsilon,
     Gaussian,
     Kernel,
 )
 
-_EDGES = {"knn": KNN, "epsilon": Epsilon}
+_EDGES = {"knn": KNN, "b-matching": BMatching, "epsilon": Epsilon}
 _WEIGHTS = {"gaussian": Gaussian, "binary": Binary, "llr": LLR}
 
 
@@ -32,6 +34,8 @@ _WEIGHTS = {"gaussian": Gaussian, "binary": Binary, "llr": LLR}
 @click.option("--edges", type=choice(_EDGES), default="knn")
 @click.option("-k", type=int, help=f"Neighbors a row. [default: {KNN.k}]")
 @click.option("--symmetrize", type=choice(SYMMETRIZATIONS), help="Of kNN edges. [default: mean]")
+@click.option("-b", type=int, help=f"Of b-matching; -k does as well. [default: {BMatching.b}]")
+@click.option("--solver", type=choice(MATCHERS), help="Of b-matching. [default: prices]")
 @click.option("--radius", type=float, help="Of epsilon edges.")
 @click.option("--weights", type=choice(_WEIGHTS), default="gaussian")
 @click.option("--sigma", type=float, help="Gaussian width. [default: from the data]")
@@ -47,6 +51,8 @@ def build(features: Any, graph: str, as_json: bool, **given: Any) -> None:
     from daskssl.graph.build import preview_build
     from daskssl.graph.settings import Settings
 
+    if given["edges"] == "b-matching" and given["b"] is None:
+        given["b"], given["k"] = given["k"], None
     settings = {
         "edges": make_option("edges", _EDGES, given),
         "weights": make_option("weights", _WEIGHTS, given),
@@ -64,13 +70,37 @@ def build(features: Any, graph: str, as_json: bool, **given: Any) -> None:
     show(report, graph_lines(report), as_json=as_json)
 
 
+@click.command()
+@click.argument("left")
+@click.argument("right", required=False)
+@click.option("--out", required=True, metavar="FILE", help="A .parquet, .tsv or .csv to write.")
+@click.option("-b", type=int, default=1, help="Partners of each left row.")
+@click.option("--metric", help="As for `build`. [default: euclidean]")
+@click.option("-p", type=float, help="Of the minkowski metric. [default: 2]")
+@click.option("--maximize", is_flag=True, help="Take the matrix as profits.")
+@click.option("--memory", metavar="SIZE", help="Most memory of the process, such as 2GB.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier output.")
+@json_option
+def match(left: str, right: str, out: str, overwrite: bool, as_json: bool, **given: Any) -> None:
+    """Pair the rows of LEFT and RIGHT at the least cost. LEFT alone is a matrix of costs."""
+    import pyarrow as pa
+
+    from daskssl.formats.outputs import check_output, write_tables
+
+    check_output(out, overwrite=overwrite)
+    pairs = daskssl.match(left, right, **given | {"metric": given["metric"] and _metric(given)})
+    write_tables(out, [pa.Table.from_pandas(pairs)], overwrite=overwrite)
+    report = {"pairs": len(pairs), "cost": float(pairs["cost"].sum())}
+    show(report, report | {"written to": out}, as_json=as_json)
+
+
 def _metric(given: dict[str, Any]) -> Any:
-    implied = {"kernel": given["kernel"], "neighbors": given["neighbors"] and "precomputed"}
-    if len({value for value in (*implied.values(), given["metric"]) if value}) > 1:
+    kernel, implied = given.get("kernel"), given.get("neighbors") and "precomputed"
+    if len({value for value in (kernel, implied, given["metric"]) if value}) > 1:
         raise UsageError("--metric, --kernel and --neighbors each set the distance. Give one.")
-    if given["kernel"]:
-        return Kernel(_function(given["kernel"]))
-    name = given["metric"] or implied["neighbors"] or "euclidean"
+    if kernel:
+        return Kernel(_function(kernel))
+    name = given["metric"] or implied or "euclidean"
     return _function(name) if ":" in name else name.lower()
 
 

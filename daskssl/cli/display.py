@@ -46,6 +46,14 @@ def graph_lines(report: Report) -> dict[str, object]:
         lines["search"] = report["search"]
         if report["search"] == "approximate":
             lines["recall"] = f"{report['recall']:.3f} on {report['recall_rows']:,} sampled rows"
+        if "gap" in report:
+            lines["cost"] = (
+                f"{report['cost']:.8g}, within {report['gap']:.1e} of the optimum over the "
+                f"{report['bound_covers']}"
+            )
+        if "converged" in report:
+            ending = "converged" if report["converged"] else "not converged, and repaired"
+            lines["beliefs"] = f"{report['bp_sweeps']} sweeps, {ending}"
         if report["sigma"] is not None:
             lines["sigma"] = f"{report['sigma']:.6g}"
     else:

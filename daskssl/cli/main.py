@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import daskssl
-from daskssl.cli.building import build
+from daskssl.cli.building import build, match
 from daskssl.cli.common import Commands, json_option, reading_options, source_of
 from daskssl.cli.display import evaluation_lines, graph_lines, result_lines, show
 from daskssl.cli.labeling import label
@@ -13,7 +13,7 @@ from daskssl.cli.labeling import label
 
 @click.group(
     cls=Commands,
-    commands=[build, label],
+    commands=[build, label, match],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(daskssl.__version__, prog_name="daskssl")

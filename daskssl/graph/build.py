@@ -11,8 +11,9 @@ from daskssl.graph.handle import Graph, announce
 from daskssl.graph.in_place import InPlace
 from daskssl.graph.knn import choose_nearest
 from daskssl.graph.layout import Layout
+from daskssl.graph.matching.choose import choose_matched
 from daskssl.graph.near import Chosen
-from daskssl.graph.options import KNN, LLR, Binary, Epsilon, Gaussian, Kernel
+from daskssl.graph.options import KNN, LLR, Binary, BMatching, Epsilon, Gaussian, Kernel
 from daskssl.graph.order import order_rows
 from daskssl.graph.regroup import regroup
 from daskssl.graph.scan import Spool, scan
@@ -31,7 +32,7 @@ def build_graph(
     features: Any,
     store: PathLike,
     *,
-    edges: KNN | Epsilon = KNN(),
+    edges: KNN | BMatching | Epsilon = KNN(),
     weights: Gaussian | Binary | LLR = Gaussian(),
     metric: str | Kernel | Callable[[Any, Any], Any] = "euclidean",
     p: float | None = None,
@@ -110,7 +111,7 @@ def _build(run: Run, draft: Draft, source: Features, settings: Settings) -> None
     if settings.in_place(source):
         layout, cells = InPlace.of(scratch, spool), np.array([0, spool.rows])
     else:  # Exact search meets every pair of cells, so it wants fewer and larger ones.
-        size = cell_rows(n, settings.k) * (2 if search == "exact" else 1)
+        size = cell_rows(n, settings.list_length(n)) * (2 if search == "exact" else 1)
         layout, cells = order_rows(run, scratch, spool, size)
     chosen = _choose_edges(run, layout, settings, search)
     order, cells = regroup(run, layout, chosen.lists, cells)
@@ -138,10 +139,12 @@ def _build(run: Run, draft: Draft, source: Features, settings: Settings) -> None
 def _choose_edges(run: Run, layout: Layout, settings: Settings, search: str) -> Chosen:
     if isinstance(settings.edges, Epsilon):
         return choose_within(run, layout, settings.edges.radius)
-    k, insisted = settings.k, settings.search == "approximate"
+    k, insisted = settings.list_length(layout.rows), settings.search == "approximate"
     lists, report = find_neighbors(
         run, layout, k=k, search=search, insisted=insisted, recall=settings.recall
     )
+    if isinstance(settings.edges, BMatching):
+        return choose_matched(run, layout, settings.edges, lists, k, report)
     return choose_nearest(run, layout, lists, k, report)
 
 

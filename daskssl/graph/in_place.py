@@ -11,7 +11,7 @@ from daskssl.graph.compare import SPARSE_SPAN
 from daskssl.graph.layout import Layout
 from daskssl.graph.scan import Spool, unpack_rows
 from daskssl.kernels.jit import Array
-from daskssl.kernels.neighbors import Points, make_keys
+from daskssl.kernels.neighbors import Points
 from daskssl.kernels.tiles import Tiles
 from daskssl.store.scratch import Scratch
 
@@ -38,8 +38,7 @@ class InPlace(Layout):
 
     def read_block(self, block: int, k: int, lists: str | None = None) -> tuple[Points, Tiles]:
         parts = self.scratch.get(f"spool-{self.slabs[block]}", 3 if self.metric.sparse else 1, 1)
-        keys = make_keys(self.read_order(block), np.arange(*self.starts[block : block + 2]))
-        x = unpack_rows(parts, self.metric.width)
+        x, keys = unpack_rows(parts, self.metric.width), self.read_keys(block)
         return self._with_lists(x, keys, block, k, lists), self.read_tiles(block)
 
     def drop_points(self) -> None:

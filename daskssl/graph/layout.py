@@ -11,7 +11,7 @@ import numpy as np
 
 from daskssl.graph.metrics import Metric
 from daskssl.kernels.jit import Array
-from daskssl.kernels.neighbors import Points, with_empty_lists
+from daskssl.kernels.neighbors import Points, make_keys, with_empty_lists
 from daskssl.kernels.tiles import Tiles
 from daskssl.store.scratch import Scratch
 
@@ -73,6 +73,9 @@ class Layout:
     def read_order(self, block: int) -> Array:
         """Return the user's row numbers."""
         return self.scratch.get(f"order-{block}", 1)[0]
+
+    def read_keys(self, block: int) -> Array:
+        return make_keys(self.read_order(block), np.arange(*self.block_starts[block : block + 2]))
 
     def within(self, page: int, positions: Array) -> Array:
         """Return the rows of a page that are among the ascending `positions`."""

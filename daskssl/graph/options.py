@@ -8,6 +8,7 @@ from daskssl.errors import UsageError, require_choice, require_count, require_nu
 
 SYMMETRIZATIONS = ("mean", "max", "min")
 METRICS = ("euclidean", "cosine", "manhattan", "minkowski", "chi2", "precomputed")
+MATCHERS = ("prices", "bp")
 SEARCHES = ("auto", "exact", "approximate")
 
 
@@ -33,6 +34,29 @@ class KNN:
 
 
 @dataclass(frozen=True)
+class BMatching:
+    """Give every point exactly `b` neighbors, at the least total distance.
+
+    The graph's report has the ``cost``, a proven ``lower_bound``, and the ``gap`` between them.
+
+    Parameters
+    ----------
+    b
+        Neighbors a point. With an odd number of points it must be even.
+    solver
+        ``"prices"``, or ``"bp"`` to pick the edges by max-product belief propagation, as Jebara,
+        Wang and Chang (2009) do. That is slower and no better.
+    """
+
+    b: int = 12
+    solver: str = "prices"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "b", require_count("b", self.b))
+        require_choice("solver", self.solver, MATCHERS)
+
+
+@dataclass(frozen=True)
 class Epsilon:
     """Join every two points that are at most `radius` apart."""
 
@@ -49,7 +73,7 @@ class Gaussian:
     Parameters
     ----------
     sigma
-        By default, a third of the mean distance to the k-th neighbor, or of the radius.
+        By default, a third of the radius, or of the mean distance to the k-th (or b-th) neighbor.
     """
 
     sigma: float | None = None

@@ -98,28 +98,39 @@ def spread(count: int, n: int, seed: int) -> Array:
     return np.random.default_rng(seed).integers(edges[:-1], edges[1:])
 
 
-def _scan(
-    scratch: Scratch, name: str, dtype: Any, metric: Metric, n: int, samples: int, slab: Slab
-) -> _Scanned:
+def check_rows(name: str, dtype: Any, metric: Metric, slab: Slab) -> Any:
+    """Return a slab's rows in the form that the metric takes, unless it cannot measure them."""
     given = isinstance(metric, Precomputed)
     if metric.sparse:
         x = scipy.sparse.csr_array(slab.read()).astype(dtype)
         x.sum_duplicates()
         if not given:
             x.eliminate_zeros()
-        values, zeros = x.data, np.diff(x.indptr) == 0
+    else:
+        x = np.require(slab.read(), dtype, ["C", "A", "W", "E"])
+    # Rounding leaves distances a little below 0 in other libraries.
+    values, least = _values(x, metric), -1e-6 if given else -_LARGEST if metric.signed else 0
+    if not (float(values.min(initial=0)) >= least and float(values.max(initial=0)) <= _LARGEST):
+        raise _refusal(name, x, values, least, slab.start)
+    return x
+
+
+def _values(x: Any, metric: Metric) -> Array:
+    """An infinite distance is no edge."""
+    values = x.data if metric.sparse else x
+    return np.where(values == np.inf, 0, values) if isinstance(metric, Precomputed) else values
+
+
+def _scan(
+    scratch: Scratch, name: str, dtype: Any, metric: Metric, n: int, samples: int, slab: Slab
+) -> _Scanned:
+    x, given = check_rows(name, dtype, metric, slab), isinstance(metric, Precomputed)
+    if metric.sparse:
+        zeros = np.diff(x.indptr) == 0
         rows = np.repeat(slab.start + np.arange(len(zeros)), np.diff(x.indptr))
         digest = int(fingerprint_entries(rows, *compressed(x)[1:]))
     else:
-        x = values = np.require(slab.read(), dtype, ["C", "A", "W", "E"])
         zeros, digest = ~x.any(axis=1), fingerprint(x, slab.start)
-    # Rounding leaves distances a little below 0 in other libraries, and infinity is no edge.
-    least = -1e-6 if given else -_LARGEST if metric.signed else 0
-    if given:
-        values = np.where(values == np.inf, 0, values)
-    if not (float(values.min(initial=0)) >= least and float(values.max(initial=0)) <= _LARGEST):
-        raise _refusal(name, x, values, least, slab.start)
-
     x, usable = metric.prepare(x)
     rows = (slab.start + np.flatnonzero(usable)).astype(np.int32)
     scratch.put(f"spool-{slab.number}", [rows, *pack_rows(x)])
@@ -127,7 +138,7 @@ def _scan(
     if samples:
         sampled = np.isin(rows, spread(samples, n, seed=0), kind="sort")
         scratch.put(f"sample-{slab.number}", [x[sampled]])
-    values = values if given else pack_rows(x)[-1]
+    values = _values(x, metric)
     peak = max(-float(values.min(initial=0)), float(values.max(initial=0)))
     return _Scanned(
         len(rows), len(usable) - len(rows), int(zeros.sum()) * (not given), peak, digest

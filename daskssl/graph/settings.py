@@ -9,7 +9,17 @@ from daskssl.formats.neighbors import open_distances
 from daskssl.formats.slabs import SPARSE_ENTRY_BYTES, Features
 from daskssl.graph import metrics
 from daskssl.graph.epsilon import USUAL_NEIGHBORS
-from daskssl.graph.options import KNN, LLR, METRICS, SEARCHES, Binary, Epsilon, Gaussian, Kernel
+from daskssl.graph.options import (
+    KNN,
+    LLR,
+    METRICS,
+    SEARCHES,
+    Binary,
+    BMatching,
+    Epsilon,
+    Gaussian,
+    Kernel,
+)
 from daskssl.graph.own_metrics import OwnDistance, OwnKernel
 from daskssl.graph.search import choose_search
 from daskssl.plan.budget import Plan
@@ -26,9 +36,23 @@ _NAMED = {
 _LARGEST_P = 16
 
 
+def choose_metric(metric: Any, p: float | None) -> metrics.Metric:
+    if p is not None and metric != "minkowski":
+        raise UsageError("p has no effect unless the metric is 'minkowski'. Leave it out.")
+    if isinstance(metric, Kernel):
+        return OwnKernel(metric.function)
+    if callable(metric):
+        return OwnDistance(metric)
+    require_choice("metric", metric, METRICS)
+    if metric != "minkowski":
+        return _NAMED[metric]
+    p = require_number("p", 2 if p is None else p, least=1, below=_LARGEST_P)
+    return {1.0: _NAMED["manhattan"], 2.0: _NAMED["euclidean"]}.get(p, metrics.Minkowski(p))
+
+
 @dataclass(frozen=True)
 class Settings:
-    edges: KNN | Epsilon
+    edges: KNN | BMatching | Epsilon
     weights: Gaussian | Binary | LLR
     metric: Any
     p: float | None
@@ -36,20 +60,17 @@ class Settings:
     recall: float
 
     def __post_init__(self) -> None:
-        if not isinstance(self.edges, KNN | Epsilon):
-            raise UsageError(f"edges is {self.edges!r}. Give daskssl.KNN(k) or Epsilon(radius).")
+        if not isinstance(self.edges, KNN | BMatching | Epsilon):
+            raise UsageError(
+                f"edges is {self.edges!r}. Give daskssl.KNN(k), BMatching(b) or Epsilon(radius)."
+            )
         if not isinstance(self.weights, Gaussian | Binary | LLR):
             raise UsageError(
                 f"weights is {self.weights!r}. Give daskssl.Gaussian(), Binary() or LLR()."
             )
-        if not (callable(self.metric) or isinstance(self.metric, Kernel)):
-            require_choice("metric", self.metric, METRICS)
+        choose_metric(self.metric, self.p)
         require_choice("search", self.search, SEARCHES)
         require_number("recall", self.recall, above=0, below=1)
-        if self.p is not None:
-            if self.metric != "minkowski":
-                raise UsageError("p has no effect unless the metric is 'minkowski'. Leave it out.")
-            require_number("p", self.p, least=1, below=_LARGEST_P)
         if self.metric == "precomputed" and isinstance(self.weights, LLR):
             raise UsageError(
                 "LLR weights need the features, not just their distances. Choose other weights."
@@ -62,27 +83,29 @@ class Settings:
 
     @property
     def measure(self) -> metrics.Metric:
-        if isinstance(self.metric, Kernel):
-            return OwnKernel(self.metric.function)
-        if callable(self.metric):
-            return OwnDistance(self.metric)
-        if self.metric == "minkowski":
-            p = float(self.p or 2)
-            return {1.0: _NAMED["manhattan"], 2.0: _NAMED["euclidean"]}.get(p, metrics.Minkowski(p))
-        return _NAMED[self.metric]
+        return choose_metric(self.metric, self.p)
 
-    @property
-    def k(self) -> int:
-        """The length of the lists that the search fills."""
+    def list_length(self, rows: int) -> int:
+        """How many neighbors the search lists for each row."""
+        if isinstance(self.edges, BMatching):
+            return min(max(2 * self.edges.b, 16), rows - 1)
         return self.edges.k if isinstance(self.edges, KNN) else USUAL_NEIGHBORS
 
     def require_rows(self, rows: int, of: str) -> None:
-        k = self.edges.k if isinstance(self.edges, KNN) else 1
-        if k >= rows:
-            remedy = f"Choose k of at most {rows - 1}" if rows > 1 else "Give at least two"
-            need = f"k = {k} needs more than {k} rows" if k > 1 else "A graph needs two rows"
+        name = "b" if isinstance(self.edges, BMatching) else "k"
+        count = getattr(self.edges, name, 1)
+        if rows < 2:
+            raise UsageError(f"A graph needs at least two rows, but there are {rows} {of}.")
+        if count >= rows:
             raise UsageError(
-                f"{need}, since a row is not its own neighbor, but there are {rows} {of}. {remedy}."
+                f"{name} = {count} needs more than {count} rows, since a row is not its own "
+                f"neighbor, but there are {rows} {of}. Choose {name} of at most {rows - 1}."
+            )
+        if name == "b" and rows * count % 2:
+            near = " or ".join(str(b) for b in (count - 1, count + 1) if b)
+            raise UsageError(
+                f"b = {count} cannot be met by {rows} {of}: each edge has two ends, so rows × b "
+                f"must be even. Choose b = {near}."
             )
 
     def in_place(self, source: Features) -> bool:
@@ -92,7 +115,7 @@ class Settings:
         if self.in_place(source) or isinstance(self.edges, Epsilon):
             return "exact"
         n, width = source.shape
-        return choose_search(self.search, n, self.k, width * self.measure.work)
+        return choose_search(self.search, n, self.list_length(n), width * self.measure.work)
 
     def open(self, features: Any, memory: object) -> tuple[Features, Plan]:
         """Check the features' shape and type, and plan the build."""
@@ -104,14 +127,15 @@ class Settings:
             n,
             width,
             source.row_bytes,
-            self.k,
+            self.list_length(n),
             reading=source.reading,
             held=source.held,
             longest=SPARSE_ENTRY_BYTES * source.longest,
             sampled=self.search_for(source) != "exact",
             in_place=self.in_place(source),
             by_tiles=source.sparse or not self.measure.by_products,
-            seeking=not isinstance(self.edges, KNN),
+            seeking=isinstance(self.edges, Epsilon),
+            b=getattr(self.edges, "b", 0),
             reconstructing=isinstance(self.weights, LLR),
         )
         return source, plan_build(resources, sizes)

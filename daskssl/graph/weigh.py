@@ -31,6 +31,7 @@ def weigh(
     layout.drop_points()
     sent = run.map("weigh", partial(_weigh, chosen, weighing, edges), range(len(chosen.parts)))
     layout.scratch.drop(chosen.parts)
+    layout.drop(chosen.lists)
     if loans:
         loans.drop()
     return np.sum(sent, axis=0), sigma

@@ -122,6 +122,8 @@ def choose_cells(
     """
     for t in range(len(shortlists)):
         start, stop = tiles.offsets[t], tiles.offsets[t + 1]
+        if start == stop:
+            continue
         picks = shortlists[t].astype(np.int64)
         rank_nearest(
             x[start:stop], centroids, picks, tiles.centers[t], scale, first, out[start:stop]

@@ -69,6 +69,8 @@ class Plan:
     stages: dict[str, int]
     """Bytes that one task of each stage needs."""
     disk: int
+    largest: int = 0
+    """Bytes that a task needs which runs while no other does."""
 
     @property
     def task(self) -> int:
@@ -76,7 +78,12 @@ class Plan:
 
     @property
     def need(self) -> int:
-        return self.driver + self.threads * self.task
+        return self.driver + self.alone
+
+    @property
+    def alone(self) -> int:
+        """Bytes that a task may take while no other runs."""
+        return max(self.threads * self.task, self.largest)
 
     @property
     def cache(self) -> int:
@@ -93,6 +100,7 @@ class Plan:
             stage: _budget_for(self.driver + self.threads * size)
             for stage, size in self.stages.items()
         }
+        peaks |= {"alone": _budget_for(self.driver + self.largest)} if self.largest else {}
         return {
             "blocks": self.blocks,
             "block_rows": self.rows,
@@ -122,6 +130,7 @@ def fit(
     stages: Callable[[int], dict[str, int]],
     disk: int,
     seconds: float,
+    largest: int = 0,
 ) -> Plan:
     """Pick the rows of a block: `wanted(slots)`, or as near as fits.
 
@@ -137,7 +146,9 @@ def fit(
         def plan(rows: int, threads: int = threads, slots: int = slots) -> Plan:
             tasks = {stage: size + TASK_OVERHEAD for stage, size in stages(rows).items()}
             blocks = math.ceil(n / rows)
-            return Plan(resources.budget, threads, slots, rows, blocks, driver(rows), tasks, disk)
+            return Plan(
+                resources.budget, threads, slots, rows, blocks, driver(rows), tasks, disk, largest
+            )
 
         # Some tables shrink as blocks grow, so the need may fall a little before it rises.
         leanest = min(

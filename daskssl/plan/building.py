@@ -44,6 +44,10 @@ def _storing(n: int, entries: int) -> dict[str, int]:
 
 MOST_NEIGHBORS = 4096
 """At a node of an ε-graph."""
+CANDIDATE_BYTES = 56
+"""An entry of a b-matching's candidates, while a block of them is merged or repaired."""
+CORE_NODE_BYTES, CORE_EDGE_BYTES = 64, 44
+"""In the task that repairs a b-matching."""
 MOST_RECONSTRUCTING = 1000
 """The neighbors that may reconstruct a point."""
 
@@ -72,6 +76,8 @@ class BuildSizes:
     """Whether distances come in float64 tiles rather than from a product."""
     seeking: bool = False
     reconstructing: bool = False
+    b: int = 0
+    """Of a b-matching."""
 
 
 def _ordered_stages(sizes: BuildSizes, sample: int, rows: int) -> dict[str, int]:
@@ -121,6 +127,9 @@ def plan_build(resources: Resources, sizes: BuildSizes) -> Plan:
         entries = max(rows * k, most)
         needs["search"] += sizes.seeking * (8 * n + 24 * entries)
         needs |= {"regroup": 12 * n + rows * 2 * lists, "weigh": 4 * n + 80 * entries}
+        if sizes.b:  # Lists made symmetric are up to twice as long, and rescans add a little.
+            needs["rescan"] = needs["search"] + 8 * n + rows * (lists + 64)
+            needs["candidates"] = n // 4 + rows * (5 * k // 2 * CANDIDATE_BYTES + 256)
         if sizes.reconstructing:
             near = min(most, MOST_RECONSTRUCTING) + 1
             one = near * (32 * near + (3 * sizes.longest or 2 * row + 8 * width)) + 12 * width
@@ -131,7 +140,12 @@ def plan_build(resources: Resources, sizes: BuildSizes) -> Plan:
         tables = 48 * _count_cells(sizes) + 16 * count_groups(n, rows) * math.ceil(n / rows)
         return sizes.held + 2 * sample + tables
 
-    spooled = max(2 * row + 32, row * (5 if sizes.reconstructing else 1) + 6 * lists)
+    spooled = max(
+        2 * row + 32, row * (5 if sizes.reconstructing else 1) + (12 if sizes.b else 6) * lists
+    )
+    # The core has a few edges a node. If it does not suffice, one task holds the whole matching.
+    repairing = n * max(CORE_NODE_BYTES + sizes.b // 3 * CORE_EDGE_BYTES, 13 * sizes.b + 56)
+    repairing = max(repairing, min(n * (CORE_NODE_BYTES + k * CORE_EDGE_BYTES), 32 * MB))
     return fit(
         resources,
         f"build a graph of {n:,} rows with {width:,} features and lists of {k} neighbors",
@@ -141,6 +155,7 @@ def plan_build(resources: Resources, sizes: BuildSizes) -> Plan:
         stages=stages,
         disk=n * (spooled + 32),
         seconds=1e-7 * n * (row // 4 + 100) * (10 if sizes.by_tiles else 1),
+        largest=(repairing + 32 * MB) * (sizes.b > 0),
     )
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from daskssl.kernels import sweeps
 from daskssl.kernels.clumps import move_clumps
 from daskssl.kernels.jit import Array
+from daskssl.runtime.exchange import Sweeper
 from daskssl.solvers.coarse import clumps_of, own_cells, prepare_levels
-from daskssl.solvers.exchange import Sweeper
 from daskssl.solvers.problem import Problem
 
 

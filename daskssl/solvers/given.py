@@ -8,8 +8,8 @@ from daskssl.errors import DataError
 from daskssl.formats.slabs import Features, Slab
 from daskssl.graph.scan import map_slabs
 from daskssl.kernels.jit import Array
+from daskssl.runtime.exchange import Blocks
 from daskssl.runtime.run import Run
-from daskssl.solvers.exchange import Blocks
 from daskssl.store.graphs import StoredGraph
 
 _ROUNDING = 1e-5

@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from daskssl.kernels.elimination import solve_islands
 from daskssl.kernels.jit import Array
-from daskssl.solvers.exchange import Sweeper
+from daskssl.runtime.exchange import Sweeper
 from daskssl.solvers.problem import Problem, shares_of
 from daskssl.solvers.review import Review, without
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from daskssl.kernels.jit import Array
-from daskssl.solvers.exchange import Sweeper
+from daskssl.runtime.exchange import Sweeper
 from daskssl.solvers.problem import Problem
 
 

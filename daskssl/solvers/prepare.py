@@ -16,8 +16,8 @@ from daskssl.methods.base import Method, Nodes
 from daskssl.methods.poisson import Poisson
 from daskssl.plan.budget import TASK_OVERHEAD
 from daskssl.plan.solving import MOST_COARSE_CELLS, SolveSizes
+from daskssl.runtime.exchange import Blocks
 from daskssl.runtime.run import Run
-from daskssl.solvers.exchange import Blocks
 from daskssl.solvers.given import deal_probabilities, dealt_probabilities
 from daskssl.solvers.grounding import ground
 from daskssl.solvers.problem import Members, Problem, probe_solution

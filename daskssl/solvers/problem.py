@@ -8,7 +8,7 @@ import numpy as np
 
 from daskssl.kernels import sweeps
 from daskssl.kernels.jit import Array
-from daskssl.solvers.exchange import Blocks
+from daskssl.runtime.exchange import Blocks
 
 
 class Members(NamedTuple):

@@ -15,7 +15,7 @@ import numpy as np
 
 from daskssl.kernels.jit import Array
 from daskssl.kernels.rows import row_peaks
-from daskssl.solvers.exchange import Sweeper
+from daskssl.runtime.exchange import Sweeper
 from daskssl.solvers.problem import Problem, probe_solution
 
 Balance = Callable[[Array], Array]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from daskssl.kernels.jit import Array
+from daskssl.runtime.exchange import Sweeper
 from daskssl.runtime.run import Run
 from daskssl.solvers.cg import ConjugateGradients
-from daskssl.solvers.exchange import Sweeper
 from daskssl.solvers.islands import finish_islands
 from daskssl.solvers.jacobi import Jacobi
 from daskssl.solvers.options import Stopping

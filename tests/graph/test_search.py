@@ -6,6 +6,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import daskssl
 from daskssl.graph import approximate, probes, search
+from daskssl.graph.effort import Effort
 from tests import reference
 from tests.samples import blobs
 
@@ -64,7 +65,7 @@ def test_a_lower_target_searches_less(build):
 
 
 def test_a_search_that_falls_short_goes_on(build, monkeypatch):
-    monkeypatch.setattr(search, "choose_effort", lambda *_: search.Effort(1, 8))
+    monkeypatch.setattr(search, "choose_effort", lambda *_: Effort(1, 8))
     x = blobs(np.random.default_rng(0), 15_000, 5)[0]
     graph = build(x, K, "max", weights=daskssl.Binary(), search="approximate")
     assert graph.report["probed_cells"] > 2

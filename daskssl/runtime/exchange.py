@@ -23,6 +23,8 @@ class Blocks:
     cuts: Array
     lasting: Scratch
     vectors: Scratch
+    route: str = "route"
+    """The name under which `lasting` says who needs which rows."""
 
     def __len__(self) -> int:
         return len(self.cuts) - 1
@@ -33,11 +35,11 @@ class Blocks:
     def set_route(self, block: int, boundary: Array, owed_offsets: Array, owed: Array) -> None:
         """Record the positions that a block needs, and the own rows that it owes to each block."""
         needed_offsets = boundary.searchsorted(self.cuts)
-        self.lasting.put(f"route-{block}", [needed_offsets, owed_offsets, owed, boundary])
+        self.lasting.put(f"{self.route}-{block}", [needed_offsets, owed_offsets, owed, boundary])
 
     def positions(self, block: int) -> Array:
         """The positions of a block's rows, followed by those of its boundary."""
-        (boundary,) = self.lasting.get(f"route-{block}", 1, 3)
+        (boundary,) = self.lasting.get(f"{self.route}-{block}", 1, 3)
         return np.concatenate([np.arange(*self.cuts[block : block + 2], dtype=np.int32), boundary])
 
     def write(
@@ -51,7 +53,7 @@ class Blocks:
     def share(self, name: str, block: int, rows_of: Callable[[Array], list[Array]]) -> None:
         """Store ``rows_of(rows)`` for the rows that each other block needs."""
         if len(self) > 1:
-            offsets, owed = self.lasting.get(f"route-{block}", 2, 1)
+            offsets, owed = self.lasting.get(f"{self.route}-{block}", 2, 1)
             parts = (part for a, b in pairwise(offsets.tolist()) for part in rows_of(owed[a:b]))
             self.vectors.put(f"{name}-from-{block}", parts, f"spare-from-{block}")
 
@@ -64,14 +66,14 @@ class Blocks:
 
     def boundary(self, name: str, block: int, arrays: int) -> Iterator[tuple[slice, list[Array]]]:
         """Yield what each neighbor shared, and where it belongs after the block's own rows."""
-        offsets = self.lasting.get(f"route-{block}", 1)[0] + self.size(block)
+        offsets = self.lasting.get(f"{self.route}-{block}", 1)[0] + self.size(block)
         for other in np.flatnonzero(np.diff(offsets)):
             parts = self.vectors.get(f"{name}-from-{other}", arrays, block * arrays)
             yield slice(offsets[other], offsets[other + 1]), parts
 
     def extend(self, name: str, block: int, *own: Array) -> list[Array]:
         """Append the boundary rows to a block's part of each shared vector."""
-        outside = self.lasting.get(f"route-{block}", 1)[0][-1]
+        outside = self.lasting.get(f"{self.route}-{block}", 1)[0][-1]
         whole = [np.empty((len(v) + outside, *v.shape[1:]), v.dtype) for v in own]
         inside = [(slice(self.size(block)), list(own))]
         for place, shared in chain(inside, self.boundary(name, block, len(own))):
