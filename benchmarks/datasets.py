@@ -10,6 +10,10 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import scipy.sparse
 
 
 @cache
@@ -77,3 +81,44 @@ def draw_seeds(labels: np.ndarray, each: int = 10, seed: int = 0) -> np.ndarray:
 
 def write_seeds(path: Path, rows: np.ndarray, labels: np.ndarray) -> None:
     np.savetxt(path, np.column_stack([rows, labels[rows]]), "%d", "\t")
+
+
+def tfidf_like(n: int, terms: int, length: int = 150) -> scipy.sparse.csr_array:
+    """Documents of about `length` words, with Zipf's frequencies and half of them on a topic."""
+    random = np.random.default_rng(0)
+    rows = np.repeat(np.arange(n), random.lognormal(np.log(length) - 0.18, 0.6, n).astype(int) + 1)
+    words = np.exp(random.uniform(0, np.log(terms), len(rows))).astype(np.int64)
+    topical = random.random(len(rows)) < 0.5
+    words[topical] = (words[topical] + random.integers(100, size=n)[rows[topical]] * 997) % terms
+    x = scipy.sparse.csr_array((np.ones(len(rows), "f4"), (rows, words)), (n, terms))
+    x.data *= np.log((n + 1) / np.bincount(x.indices, minlength=terms)[x.indices])
+    return x
+
+
+def name_nodes(nodes: np.ndarray) -> pa.Array:
+    """Names such as user_1234567, which say nothing of a node's community."""
+    return pc.binary_join_element_wise(
+        "user_", pa.array(nodes * 2654435761 % 10**9).cast("string"), ""
+    )
+
+
+def write_edge_list(folder: Path, nodes: int, edges: int, communities: int, hub: int = 0) -> None:
+    """Write gzipped shards of 5 million edges in random order.
+
+    Node i is in community i % `communities`, and so are nine in ten of its neighbors. One end of an
+    edge is uniform, and the other follows a power law. The first `hub` edges all end at node 0.
+    """
+    random, size = np.random.default_rng(0), nodes // communities
+    folder.mkdir()
+    for start in range(0, edges, 5 * 10**6):
+        count = min(edges - start, 5 * 10**6)
+        a = random.integers(nodes, size=count)
+        community = np.where(random.random(count) < 0.9, a, random.integers(nodes, size=count))
+        b = (size * random.random(count) ** 3).astype(int) * communities + community % communities
+        spokes = np.arange(start, min(hub, start + count))
+        a[: len(spokes)], b[: len(spokes)] = spokes + 1, 0
+        plainly = pyarrow.csv.WriteOptions(
+            include_header=False, delimiter="\t", quoting_style="none"
+        )
+        with gzip.open(folder / f"part-{start}.tsv.gz", "wb", 1) as file:
+            pyarrow.csv.write_csv(pa.table({"a": name_nodes(a), "b": name_nodes(b)}), file, plainly)

@@ -1,6 +1,6 @@
 """Times daskssl beside its in-memory peers, on the same threads, and prints a table.
 
-    python benchmarks/peers.py [pipeline] [exact] [approximate] [labeling]
+    python benchmarks/peers.py [pipeline] [exact] [approximate] [text] [labeling]
 
 Every contender first runs on a small input, so that no time includes compiling. Approximate peers
 are tuned outside the clock: each gets the cheapest of its settings that reaches the recall.
@@ -133,6 +133,25 @@ def approximate(folder: Path) -> Iterator[tuple[str, list[Row]]]:
     )
 
 
+def text(folder: Path) -> Iterator[tuple[str, list[Row]]]:
+    from sklearn.neighbors import NearestNeighbors
+
+    x, arguments = datasets.tfidf_like(10**5, 10**5), ["--metric", "cosine", "--memory", "1GB"]
+    for rows in (x[:3000], x):
+        scipy.sparse.save_npz(folder / "x.npz", rows)
+        ours = daskssl_command(
+            "build", folder / "x.npz", folder / "text.zarr", *arguments, "--overwrite"
+        )
+    search = NearestNeighbors(n_neighbors=K, metric="cosine", algorithm="brute", n_jobs=-1).fit(x)
+    yield (
+        f"Cosine graph, 100,000 × 100,000 sparse, {x.nnz / 10**5:.0f} terms a row",
+        [
+            ("`daskssl build`", ours.seconds, f"peak {ours.peak_bytes / 1e6:.0f} MB"),
+            ("scikit-learn brute search", timed(search.kneighbors)[0], ""),
+        ],
+    )
+
+
 def harmonic_labels(w: Any, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The exact solution's labels, by SciPy's conjugate gradients in float64 to 1e-12."""
     free, labels = np.setdiff1d(np.arange(len(y)), rows), y.copy()
@@ -168,7 +187,7 @@ def labeling(folder: Path) -> Iterator[tuple[str, list[Row]]]:
 
 
 def main(names: list[str]) -> None:
-    suites = {suite.__name__: suite for suite in (pipeline, exact, approximate, labeling)}
+    suites = {suite.__name__: suite for suite in (pipeline, exact, approximate, text, labeling)}
     print_header("Job", "Library", "Seconds", "Times daskssl's", "Quality")
     with tempfile.TemporaryDirectory() as folder:
         for name in names or suites:

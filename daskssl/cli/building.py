@@ -7,7 +7,15 @@ from typing import Any
 import click
 
 import daskssl
-from daskssl.cli.common import choice, cluster, job_options, json_option, make_option
+from daskssl.cli.common import (
+    choice,
+    cluster,
+    job_options,
+    json_option,
+    make_option,
+    reading_options,
+    source_of,
+)
 from daskssl.cli.display import graph_lines, plan_lines, show
 from daskssl.errors import UsageError
 from daskssl.graph.options import (
@@ -15,7 +23,9 @@ from daskssl.graph.options import (
     LLR,
     MATCHERS,
     METRICS,
+    REPEATS,
     SEARCHES,
+    SELF_LOOPS,
     SYMMETRIZATIONS,
     Binary,
     BMatching,
@@ -45,9 +55,11 @@ _WEIGHTS = {"gaussian": Gaussian, "binary": Binary, "llr": LLR}
 @click.option("--neighbors", metavar="FILE", help="Row numbers, whose distances are FEATURES.")
 @click.option("--search", type=choice(SEARCHES), default="auto")
 @click.option("--recall", type=float, default=0.98, help="Target of approximate search.")
+@click.option("--id-column", "id", help="Of a table, or none. [default: from the file]")
+@reading_options("FEATURES", "the columns of features, or an AnnData element such as obsm/X_pca")
 @job_options
 def build(features: Any, graph: str, as_json: bool, **given: Any) -> None:
-    """Build GRAPH from FEATURES: a .npy file, a sparse .npz file or a Zarr array."""
+    """Build GRAPH from FEATURES: Parquet, CSV, TSV, .npy, sparse .npz, Zarr or AnnData."""
     from daskssl.graph.build import preview_build
     from daskssl.graph.settings import Settings
 
@@ -59,6 +71,7 @@ def build(features: Any, graph: str, as_json: bool, **given: Any) -> None:
         "metric": _metric(given),
         **{name: given[name] for name in ("p", "search", "recall")},
     }
+    features = source_of(features, given | {"id": False if given["id"] == "none" else given["id"]})
     features = (given["neighbors"], features) if given["neighbors"] else features
     how = {name: given[name] for name in ("memory", "overwrite")}
     with cluster(given["scheduler"]):
@@ -67,6 +80,35 @@ def build(features: Any, graph: str, as_json: bool, **given: Any) -> None:
             return show(report, plan_lines(report), as_json=as_json)
         how |= {"scratch": given["scratch"], "progress": True}
         report = daskssl.build_graph(features, graph, **settings, **how).report
+    show(report, graph_lines(report), as_json=as_json)
+
+
+@click.command("import")
+@click.argument("edges")
+@click.argument("graph")
+@click.option("--nodes", metavar="FILE", help="A list of the nodes, with those that have no edge.")
+@click.option(
+    "--symmetrize", type=choice(SYMMETRIZATIONS), default="max", help="The two directions."
+)
+@click.option("--repeats", type=choice(REPEATS), default="sum", help="An edge listed again.")
+@click.option("--self-loops", type=choice(SELF_LOOPS), default="drop")
+@click.option("--prune", type=int, metavar="K", help="Keep each node's K heaviest edges.")
+@reading_options("EDGES", "two nodes and any weight, or an AnnData element such as obsp/NAME")
+@job_options
+def import_(edges: str, graph: str, as_json: bool, **given: Any) -> None:
+    """Store EDGES as GRAPH: lists in text or Parquet, Matrix Market, .npz, or AnnData."""
+    from daskssl.graph.importing import preview_import
+
+    source, how = source_of(edges, given), {name: given[name] for name in ("memory", "overwrite")}
+    with cluster(given["scheduler"]):
+        if given["dry_run"]:
+            report = preview_import(source, graph, **how)
+            return show(report, plan_lines(report), as_json=as_json)
+        how |= {
+            name: given[name]
+            for name in ("nodes", "symmetrize", "repeats", "self_loops", "prune", "scratch")
+        }
+        report = daskssl.import_graph(source, graph, **how, progress=True).report
     show(report, graph_lines(report), as_json=as_json)
 
 

@@ -58,6 +58,17 @@ def graph_lines(report: Report) -> dict[str, object]:
             lines["sigma"] = f"{report['sigma']:.6g}"
     else:
         lines["graph"] = f"imported, symmetrize={settings['symmetrize']}"
+        counts = {
+            name: report.get(name)
+            for name in (
+                "repeated_entries",
+                "one_way_edges",
+                "self_loops",
+                "zero_weights",
+                "pruned_edges",
+            )
+        }
+        lines |= {name.replace("_", " "): f"{count:,}" for name, count in counts.items() if count}
     return lines | {"built in": _seconds(report)}
 
 
@@ -70,6 +81,8 @@ def result_lines(report: Report) -> dict[str, object]:
         f"residual {report['residual']:.1e}, {ending}",
         **{status: f"{count:,}" for status, count in report["counts"].items()},
     }
+    if report["top_k"]:
+        lines["dropped"] = f"{report['dropped_mass']:.1%} of a node's scores, on average"
     if report["overruled_seeds"]:
         ids = report["overruled_seed_ids"][:10]
         lines["overruled"] = f"{report['overruled_seeds']:,} seeds got another label, such as {ids}"
@@ -100,8 +113,8 @@ def evaluation_lines(report: Report) -> dict[str, object]:
 def plan_lines(report: Report) -> dict[str, object]:
     plan = report["plan"]
     stages = ", ".join(f"{k} {format_bytes(v)}" for k, v in plan["stage_bytes"].items())
-    return {
-        "nodes": f"{report['nodes']:,}",
+    lines = {
+        "nodes": f"{report['nodes']:,}" if report["nodes"] else "known once the edges are read",
         **({"search": report["search"]} if "search" in report else {}),
         "blocks": f"{plan['blocks']:,} of about {plan['block_rows']:,} rows, "
         f"{plan['threads']} at a time in a process",
@@ -109,3 +122,4 @@ def plan_lines(report: Report) -> dict[str, object]:
         "memory": f"{stages}; and up to {format_bytes(plan['cache_bytes'])} of cached blocks",
         "disk": f"about {format_bytes(plan['disk_bytes'])} at the peak, if nothing is cached",
     }
+    return {name: text for name, text in lines.items() if report["nodes"] or name != "blocks"}

@@ -11,7 +11,7 @@ from daskssl.errors import NotConverged, UsageError
 from daskssl.labeling.balance import BALANCES
 from daskssl.methods.gtam import SCHEDULES
 from daskssl.methods.walk import HEURISTICS
-from daskssl.solvers.options import MAX_ITER, SOLVERS, TOL, choose_stopping
+from daskssl.solvers.options import MAX_ITER, SOLVERS, TOL
 
 _METHODS = ("GRF", "LGC", "GTAM", "Poisson", "Adsorption", "MAD", "MADDL")
 
@@ -20,7 +20,11 @@ _METHODS = ("GRF", "LGC", "GTAM", "Poisson", "Adsorption", "MAD", "MADDL")
 @click.argument("graph")
 @click.option("--seeds", required=True, metavar="FILE", help="Rows of id, label, optional weight.")
 @click.option("--out", required=True, metavar="FILE", help="A .parquet, .tsv or .csv to write.")
-@click.option("--ranks", type=click.IntRange(1), default=1, help="Labels to write for each node.")
+@click.option("--top-k", type=int, help="Keep only each node's best scores; for many labels.")
+@click.option(
+    "--ranks", type=click.IntRange(1), help="Labels to write a node. [default: top-k, or 1]"
+)
+@click.option("--per-label", type=click.IntRange(1), help="Write each label's best nodes instead.")
 @click.option(
     "--method", type=choice(map(str.lower, _METHODS)), help="[default: grf; lgc for one class]"
 )
@@ -42,7 +46,7 @@ _METHODS = ("GRF", "LGC", "GTAM", "Poisson", "Adsorption", "MAD", "MADDL")
 @click.option("--tol", type=float, help=f"Relative residual to reach. [default: {TOL:g}]")
 @click.option("--max-iter", type=int, help=f"[default: {MAX_ITER}]")
 @click.option("--iterations", type=int, help="Make exactly this many Jacobi sweeps instead.")
-@reading_options("the seeds", "id,label[,weight]", unlabeled=True)
+@reading_options("the seeds", "id,label[,weight], or an AnnData obs column", unlabeled=True)
 @job_options
 def label(graph: str, seeds: Any, out: str, as_json: bool, **given: Any) -> None:
     """Spread the seeds' labels over GRAPH, and write a prediction for every node."""
@@ -52,21 +56,23 @@ def label(graph: str, seeds: Any, out: str, as_json: bool, **given: Any) -> None
     kinds = {name.lower(): getattr(daskssl, name) for name in _METHODS}
     method = make_option("method", kinds, given | {"method": given["method"] or "grf"})
     method, balance = given["method"] and method, _balance(given["balance"])
-    stopping = {name: given[name] for name in ("solver", "tol", "max_iter", "iterations")}
+    stopping = {name: given[name] for name in ("solver", "tol", "max_iter", "iterations", "top_k")}
+    if given["ranks"] and given["per_label"]:
+        raise UsageError("--ranks and --per-label ask for different tables. Give one of them.")
     check_output(out, overwrite=given["overwrite"])
     seeds, failure = source_of(seeds, given), None
     with cluster(given["scheduler"]):
         if given["dry_run"]:
-            job = plan_job(
-                graph, seeds, method, balance, choose_stopping(**stopping), given["memory"]
-            )
+            job = plan_job(graph, seeds, method, balance, memory=given["memory"], **stopping)
             return show(job.describe(), plan_lines(job.describe()), as_json=as_json)
         how = {"memory": given["memory"], "scratch": given["scratch"], "progress": True}
         try:
             result = daskssl.propagate(graph, seeds, method, balance=balance, **stopping, **how)
         except NotConverged as error:
             result, failure = error.result, error
-    result.export(out, ranks=given["ranks"], overwrite=given["overwrite"])
+    result.export(
+        out, ranks=given["ranks"], per_label=given["per_label"], overwrite=given["overwrite"]
+    )
     show(result.report, result_lines(result.report) | {"written to": out}, as_json=as_json)
     if failure:
         raise NotConverged(f"{failure} The partial result is in {out}.")

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import daskssl
-from daskssl.cli.building import build, match
+from daskssl.cli.building import build, import_, match
 from daskssl.cli.common import Commands, json_option, reading_options, source_of
 from daskssl.cli.display import evaluation_lines, graph_lines, result_lines, show
 from daskssl.cli.labeling import label
@@ -13,14 +13,14 @@ from daskssl.cli.labeling import label
 
 @click.group(
     cls=Commands,
-    commands=[build, label, match],
+    commands=[build, import_, label, match],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(daskssl.__version__, prog_name="daskssl")
 def main() -> None:
     """Label every row of a large table from a few known labels.
 
-    First `build` a graph from the features, then `label` it from the seeds.
+    First `build` a graph from features or `import` one, then `label` it from the seeds.
 
     Exit codes: 0 done, 1 a bug, 2 usage, 3 bad or damaged data, 4 not converged.
     """

@@ -3,7 +3,6 @@
 import math
 import os
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,15 +14,25 @@ from dask.delayed import delayed
 
 from daskssl.errors import DataError, UsageError, file_errors
 from daskssl.formats import sparse_features
-from daskssl.formats.slabs import Features, Slab
+from daskssl.formats.feature_tables import from_tables
+from daskssl.formats.frames import is_frame
+from daskssl.formats.slabs import Features, Slab, cut_evenly
+from daskssl.formats.source import ALL_OPTIONS, Source, as_source
+from daskssl.formats.zarr_features import from_array, from_element
+from daskssl.formats.zarr_stores import open_element
 from daskssl.kernels.jit import Array
 from daskssl.plan.budget import MOST_NODES
 from daskssl.store.paths import local_path
 
 
-def open_features(source: object, budget: int = sys.maxsize) -> Features:
-    """Describe `source` and check its shape and type, without reading its rows."""
-    features = _describe(source, budget)
+def open_features(
+    source: object, budget: int = sys.maxsize, *, overwrite: bool = False
+) -> Features:
+    """Describe `source` and check its shape and type.
+
+    `overwrite` is for the file of a table's bad rows.
+    """
+    features = _describe(as_source(source), budget, overwrite=overwrite)
     if len(features.shape) != 2 or 0 in features.shape:
         raise DataError(
             f"{features.name} has shape {features.shape}. Give a matrix with one row a point and "
@@ -41,15 +50,30 @@ def open_features(source: object, budget: int = sys.maxsize) -> Features:
     return features
 
 
-def _describe(source: Any, budget: int) -> Features:
-    if isinstance(source, str | os.PathLike):
-        path = local_path(source, "features")
-        with file_errors(path):
-            if path.suffix.lower() == ".npz":
-                return sparse_features.from_npz(path, budget)
-            return _from_zarr(_open_zarr(path), str(path)) if path.is_dir() else _from_npy(path)
+def _from_path(source: Source, budget: int, *, overwrite: bool) -> Features:
+    if found := open_element(source, "features", ("obsm/X_pca", "X")):
+        source.refuse(["unlabeled"], "features")
+        return from_element(*found, budget)
+    path = local_path(source.path, "features")
+    if path.suffix.lower() not in (".npy", ".npz"):
+        return from_tables(source, overwrite=overwrite)
+    source.refuse(ALL_OPTIONS, f"a {path.suffix} file")
+    with file_errors(path):
+        return (
+            _from_npy(path)
+            if path.suffix.lower() == ".npy"
+            else sparse_features.from_npz(path, budget)
+        )
+
+
+def _describe(given: Source, budget: int, *, overwrite: bool) -> Features:
+    if isinstance(source := given.path, str | os.PathLike):
+        return _from_path(given, budget, overwrite=overwrite)
+    if is_frame(source):
+        return from_tables(given, overwrite=overwrite)
+    given.refuse(ALL_OPTIONS, "an array")
     if isinstance(source, zarr.Array):
-        return _from_zarr(source, "The feature array")
+        return from_array(source, "The feature array")
     if "dask.array" in sys.modules and isinstance(source, sys.modules["dask.array"].Array):
         return _from_dask(source)
     if hasattr(source, "nnz"):
@@ -65,13 +89,8 @@ def _describe(source: Any, budget: int) -> Features:
         raise DataError(
             f"The features are ragged ({error}). Give every row the same number of values."
         ) from error
-    slabs = partial(_cut, partial(_slice, array), array.shape)
+    slabs = partial(cut_evenly, partial(_slice, array), array.shape)
     return Features("The feature array", array.shape, array.dtype, slabs, in_driver=True)
-
-
-def _cut(read: Callable[[int, int], Array], shape: tuple[int, ...], rows: int) -> list[Slab]:
-    starts = enumerate(range(0, shape[0], rows))
-    return [Slab(i, start, partial(read, start, start + rows)) for i, start in starts]
 
 
 def _slice(array: Array, start: int, stop: int) -> Array:
@@ -106,64 +125,8 @@ def _read_npy(path: Path, start: int, stop: int) -> Array:
 
 def _from_npy(path: Path) -> Features:
     mapped = _map_npy(path)
-    slabs = partial(_cut, partial(_read_npy, path), mapped.shape)
+    slabs = partial(cut_evenly, partial(_read_npy, path), mapped.shape)
     return Features(str(path), mapped.shape, mapped.dtype, slabs)
-
-
-def _open_zarr(path: Path) -> "zarr.Array[Any]":
-    try:
-        found = zarr.open(path, mode="r")
-    except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
-        raise DataError(
-            f"{path} is a folder but not a Zarr array. Give a Zarr array's folder or a .npy file."
-        ) from error
-    if not isinstance(found, zarr.Array):
-        names = ", ".join(sorted(found.keys())[:8]) or "nothing"
-        raise DataError(f"{path} is a Zarr group holding {names}. Give the path of one array.")
-    return found
-
-
-_READ_BYTES = 2**22
-
-
-def _read_zarr(array: "zarr.Array[Any]", name: str, start: int, stop: int) -> Array:
-    """Read a few chunks at a time, since Zarr decodes all those of one call at once."""
-    stop = min(stop, array.shape[0])
-    out = np.empty((stop - start, array.shape[1]), array.dtype)
-    rows, columns = array.chunks
-    at_once = max(1, _READ_BYTES // (rows * columns * array.dtype.itemsize))
-    rows *= max(1, at_once // math.ceil(array.shape[1] / columns))
-    columns *= at_once
-    for top in range(start - start % rows, stop, rows):
-        first, last = max(top, start), min(top + rows, stop)
-        for left in range(0, array.shape[1], columns):
-            span = slice(left, left + columns)
-            try:
-                out[first - start : last - start, span] = array[first:last, span]
-            except (ValueError, RuntimeError) as error:
-                raise DataError(
-                    f"{name} is damaged in rows {first:,} to {last - 1:,} ({error}). "
-                    "Write the array again."
-                ) from error
-    return out
-
-
-def _from_zarr(array: "zarr.Array[Any]", name: str) -> Features:
-    chunk = math.prod(array.shards or array.chunks) * array.dtype.itemsize
-    absent = array.nchunks - array.nchunks_initialized if array.store.supports_listing else 0
-    warning = (
-        f"{name} lacks {absent:,} of its {array.nchunks:,} chunks, which read as "
-        f"{array.fill_value}. If that is not what they held, write the array again."
-    )
-    return Features(
-        name,
-        array.shape,
-        array.dtype,
-        partial(_cut, partial(_read_zarr, array, name), array.shape),
-        reading=3 * max(chunk, _READ_BYTES),
-        in_driver=isinstance(array.store, zarr.storage.MemoryStore),
-        warnings=(warning,) if absent > 0 else (),
-    )
 
 
 def _ready(number: int, start: int, rows: Array) -> Slab:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,17 @@ import pyarrow.compute as pc
 
 from daskssl.errors import DataError, UsageError
 from daskssl.formats.cells import matches, plain, to_numbers
+from daskssl.formats.frames import open_frame
+from daskssl.formats.ids import ID_NAMES, is_blank
 from daskssl.formats.rejects import start_rejects, write_rejects
 from daskssl.formats.source import Source
 from daskssl.formats.tables import Table, find_files, has_name, open_table, plain_name
 from daskssl.formats.text import Rows
+from daskssl.formats.zarr_stores import Element, index_of, length_of, read_column
 from daskssl.kernels.jit import Array
 from daskssl.plan.budget import require_room
 
-_NAMES = {"id": ("id", "node", "node_id"), "label": ("label",), "weight": ("weight", "weights")}
+_NAMES = {"id": ID_NAMES, "label": ("label",), "weight": ("weight", "weights")}
 _ALL_NAMES = {name for names in _NAMES.values() for name in names}
 
 
@@ -33,8 +37,8 @@ class SeedTable:
     rows: int
     """How many were given. Those without a label may have been left out."""
     warnings: tuple[str, ...] = ()
-    doubtful_header: str | None = None
-    """The place of a first row that is a header unless its id is known."""
+    by_position: bool = False
+    """Whether the ids are row numbers even where the nodes have names."""
 
 
 def _unusable(weights: Array) -> Array:
@@ -46,15 +50,6 @@ def _about_weight(given: Any, row: int) -> str:
         f"the weight is {given[row].as_py()!r}. Give 0 or a number from 1e-30 to 1e30, without a "
         "thousands separator; if it has a decimal comma, say so (--decimal)"
     )
-
-
-def _blank(labels: Any) -> Array:
-    blank = (
-        pc.equal(labels, "").fill_null(True)
-        if labels.type == pa.string()
-        else labels.is_null(nan_is_null=True)
-    )
-    return np.asarray(blank.to_numpy(zero_copy_only=False))
 
 
 def pick_columns(name: str, header: Sequence[object]) -> list[int]:
@@ -96,9 +91,9 @@ def from_columns(name: str, columns: Sequence[Any]) -> SeedTable:
         arrays.append(plain(array))
     ids, labels, *given = arrays
     weights = to_numbers(given[0]) if given else np.ones(len(ids))
-    for row in np.flatnonzero(_unusable(weights) & ~_blank(labels))[:1]:
+    for row in np.flatnonzero(_unusable(weights) & ~is_blank(labels))[:1]:
         raise DataError(f"{name}, entry {row}: {_about_weight(given[0], row)}.")
-    keep = ~_blank(labels)
+    keep = ~is_blank(labels)
     return SeedTable(name, ids.filter(keep), labels.filter(keep), weights[keep], len(ids))
 
 
@@ -119,7 +114,8 @@ def from_frame(name: str, frame: Any) -> SeedTable:
 def from_files(source: Source, role: str, budget: int, *, numbered: bool) -> SeedTable:
     """Read the labeled rows. If ids are `numbered`, a first row without a number is no seed."""
     source.refuse(["id"], f"{role}, whose columns go in select")
-    paths, rejects = find_files(source.path, role), start_rejects(source)
+    frame, rejects = open_frame(source.path, role), start_rejects(source)
+    paths = [role] if frame else find_files(source.path, role)
     name, parts, warnings, count, size = (
         str(paths[0] if len(paths) == 1 else source.path),
         [],
@@ -128,11 +124,11 @@ def from_files(source: Source, role: str, budget: int, *, numbered: bool) -> See
         0,
     )
     for path in paths:
-        table = open_table(path, source, partial(_is_header, numbered=numbered))
+        table = frame or open_table(Path(path), source, partial(_is_header, numbered=numbered))
         warnings += table.warnings + _doubts(table, source)
         for rows in table.read(_pick(table, source), rejects):
             count += len(rows.lines)
-            rows = rows.take(~_blank(rows.columns[1]))
+            rows = rows.take(~is_blank(rows.columns[1]))
             ids, labels, *given = rows.columns
             weights = table.numbers(given[0]) if given else np.ones(len(ids))
             bad = _unusable(weights)
@@ -149,21 +145,38 @@ def from_files(source: Source, role: str, budget: int, *, numbered: bool) -> See
         raise DataError(
             f"The files of {name} differ in their types ({error}). Make them alike."
         ) from error
-    first = None
-    if len(paths) == 1 and table.names is None and source.header is None and not numbered:
-        first = table.place(table.head.lines[0]) if len(table.head.lines) else None
-    return SeedTable(name, ids, labels, to_numbers(weights), count, tuple(warnings), first)
+    return SeedTable(name, ids, labels, to_numbers(weights), count, tuple(warnings))
+
+
+def from_column(
+    column: Element, obs: Element | None, unlabeled: list[str], budget: int
+) -> SeedTable:
+    """Read an AnnData column, or a Zarr array with an entry a node, and keep the labeled rows."""
+    count, parts, size = length_of(column), [], 0
+    for start in range(0, max(count, 1), 2**18):
+        stop = min(count, start + 2**18)
+        labels = plain(read_column(column, start, stop))
+        none = pa.array(unlabeled + ["-1"] * pa.types.is_integer(labels.type), pa.string())
+        keep = ~(is_blank(labels) | pc.is_in(labels.cast(pa.string()), none).to_numpy(False))
+        ids = read_column(index_of(obs), start, stop) if obs else pa.array(np.arange(start, stop))
+        parts.append((ids.filter(keep), labels.filter(keep)))
+        size += 4 * sum(part.nbytes for part in parts[-1]) + 100 * int(keep.sum())
+        require_room(budget, size, f"read the first {stop:,} rows of {column}", "give fewer")
+    ids, labels = map(pa.concat_arrays, zip(*parts, strict=True))
+    return SeedTable(str(column), ids, labels, np.ones(len(ids)), count, by_position=not obs)
 
 
 def _is_header(head: Rows, *, numbered: bool) -> bool:
-    first = next((column for column in head.columns if not _blank(column).all()), head.columns[0])
+    first = next((column for column in head.columns if not is_blank(column).all()), head.columns[0])
     text, named = first[0].as_py(), has_name(head, _ALL_NAMES)
     if numbered or (len(first) > 2 and matches(first[1:], r"^\d+$").all()):
         return not any(map(str.isdigit, text[: 1 if named else None]))
     # Where ids are text, one word could be a node's name or a label. Two are not.
     cells = [plain_name(column[0].as_py()) for column in head.columns]
     weighted = len(cells) > 2 and np.isnan(to_numbers(head.columns[-1][:3])).tolist() == [1, 0, 0]
-    return weighted or cells[0] in _NAMES["id"] or "label" in cells or (named and len(cells) > 2)
+    return (
+        weighted or cells[0] in ("id", "node_id") or "label" in cells or (named and len(cells) > 2)
+    )
 
 
 def _doubts(table: Table, source: Source) -> list[str]:
@@ -196,7 +209,7 @@ def _pick(table: Table, source: Source) -> list[int]:
         return [table.find(column) for column in source.select]
     names = table.names or [""] * table.width
     used = [
-        i for i, column in enumerate(table.head.columns) if names[i] or not _blank(column).all()
+        i for i, column in enumerate(table.head.columns) if names[i] or not is_blank(column).all()
     ]
     used = used if len(used) > 1 else [0, 1]
     if table.names:

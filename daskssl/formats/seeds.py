@@ -13,11 +13,16 @@ import pyarrow.compute as pc
 from daskssl.errors import DataError, UsageError, file_errors
 from daskssl.formats import seed_tables
 from daskssl.formats.cells import is_number, is_text
+from daskssl.formats.frames import is_frame
+from daskssl.formats.ids import find_rows, read_ids
 from daskssl.formats.seed_tables import SeedTable, from_columns
 from daskssl.formats.source import Source, as_source
+from daskssl.formats.zarr_stores import open_element
 from daskssl.kernels.jit import Array
+from daskssl.store.graphs import StoredIds
 from daskssl.store.paths import local_path
 
+MOST_LABELS = 1_000_000
 _SHOWN = 10
 _ROW_NUMBER = r"^((0|[1-9]\d*)(\.0{1,2})?|\d(\.\d+)?[eE]\+?\d{1,2})$"
 
@@ -39,12 +44,17 @@ class Seeds:
         return bool((np.diff(self.rows) == 0).any())
 
 
-def read_labeled(source: Any, role: str, nodes: int | None, budget: int) -> SeedTable:
+def read_labeled(
+    source: Any, role: str, nodes: int | None, budget: int, *, named: bool
+) -> SeedTable:
     """Return the rows that have a label and a weight above 0.
 
     Where each of the `nodes` has a label, -1 means unlabeled as it does in an array.
     """
-    table = _as_table(source, role, nodes, budget)
+    if isinstance(source, str | os.PathLike | Source):
+        table = _from_source(as_source(source), role, nodes, budget, named=named)
+    else:
+        table = _from_memory(source, role, nodes)
     labels, absent = table.labels, list(source.unlabeled if isinstance(source, Source) else ())
     if not (is_text(labels) or is_number(labels) or labels.type in (pa.bool_(), pa.null())):
         raise DataError(f"{table.name} has labels of type {labels.type}. Give text or numbers.")
@@ -58,24 +68,33 @@ def read_labeled(source: Any, role: str, nodes: int | None, budget: int) -> Seed
     return replace(table, ids=ids, labels=labels, weights=table.weights[keep])
 
 
-def read_seeds(source: object, nodes: int, budget: int = sys.maxsize) -> Seeds:
-    """A pair of id and label that repeats keeps its top weight."""
-    table = read_labeled(source, "seeds", nodes, budget)
-    labeled, weights = np.arange(len(table.ids)), table.weights
-    rows = _row_numbers(table, table.ids.take(labeled), nodes)
-    known = rows >= 0
-    unknown = table.ids.take(labeled[~known][:_SHOWN]).cast(pa.string()).to_pylist()
-    cause = (
-        f"ids in {table.name} are not in the graph, whose ids are the row numbers 0 to {nodes - 1}"
-    )
+def read_seeds(
+    source: object, nodes: int, budget: int = sys.maxsize, ids: StoredIds | None = None
+) -> Seeds:
+    """A pair of id and label that repeats keeps its top weight. `ids` are the graph's."""
+    table = read_labeled(source, "seeds", nodes, budget, named=ids is not None)
+    if ids and not table.by_position:
+        rows, theirs = find_rows(ids, table.ids), read_ids(ids, 0, min(3, nodes)).to_pylist()
+        whose, remedy = f"are such as {theirs}", "Give the ids exactly as the graph has them"
+    else:
+        rows, whose = _row_numbers(table, table.ids, nodes), f"are the row numbers 0 to {nodes - 1}"
+        remedy = "Give each seed's row number"
+    known, weights = rows >= 0, table.weights
+    unknown = table.ids.filter(~known)[:_SHOWN].cast(pa.string()).to_pylist()
+    cause = f"ids in {table.name} are not in the graph, whose ids {whose}"
     if not known.any():
-        raise DataError(f"All the {cause}: for example {unknown[:3]}. Give each seed's row number.")
+        raise DataError(f"All the {cause}: for example {unknown[:3]}. {remedy}.")
     warnings = list(table.warnings)
     if unknown:
         warnings.append(f"{(~known).sum():,} {cause}, and were left out: for example {unknown}.")
 
-    labels = table.labels.take(labeled[known])
+    labels = table.labels.filter(known)
     classes = pc.unique(labels).sort()
+    if len(classes) > MOST_LABELS:
+        raise DataError(
+            f"{table.name} has {len(classes):,} different labels, and {MOST_LABELS:,} is the most. "
+            "Check that its second column holds the labels (--select)."
+        )
     numbers = pc.index_in(labels, classes).to_numpy()
     rows, weights = rows[known], weights[known]
     order = np.lexsort((-weights, numbers, rows))
@@ -85,15 +104,13 @@ def read_seeds(source: object, nodes: int, budget: int = sys.maxsize) -> Seeds:
         "unknown_seeds": int((~known).sum()),
         "unknown_seed_ids": unknown,
         "repeated_seeds": len(rows) - len(order),
-        "unlabeled_seed_rows": table.rows - len(labeled),
+        "unlabeled_seed_rows": table.rows - len(known),
     }
     columns = rows[order].astype(np.int32), numbers[order].astype(np.int32), weights[order]
     return Seeds(*columns, classes.to_pylist(), report, warnings)
 
 
-def _as_table(source: Any, role: str, nodes: int | None, budget: int) -> SeedTable:
-    if isinstance(source, str | os.PathLike | Source):
-        return _from_file(as_source(source), role, nodes, budget)
+def _from_memory(source: Any, role: str, nodes: int | None) -> SeedTable:
     if isinstance(source, Mapping):
         many = (list, tuple, set, frozenset)
         source = [(k, x) for k, v in source.items() for x in (v if isinstance(v, many) else [v])]
@@ -102,6 +119,8 @@ def _as_table(source: Any, role: str, nodes: int | None, budget: int) -> SeedTab
         return from_columns(role, [source[i] for i in picked])
     if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
         return seed_tables.from_frame(role, source)
+    if is_frame(source):
+        return seed_tables.from_files(Source(source), role, sys.maxsize, numbered=False)
     if pandas and isinstance(source, pandas.Series):
         return from_columns(role, [source.index, source])
     if isinstance(source, list | tuple) and all(isinstance(row, list | tuple) for row in source):
@@ -113,10 +132,22 @@ def _as_table(source: Any, role: str, nodes: int | None, budget: int) -> SeedTab
     return _from_array(role, source if hasattr(source, "shape") else np.asarray(source), nodes)
 
 
-def _from_file(source: Source, role: str, nodes: int | None, budget: int) -> SeedTable:
-    path = local_path(source.path, role)
-    if path.suffix.lower() != ".npy":
-        return seed_tables.from_files(source, role, budget, numbered=nodes is not None)
+def _from_source(
+    source: Source, role: str, nodes: int | None, budget: int, *, named: bool
+) -> SeedTable:
+    if not isinstance(source.path, str | os.PathLike) and not (
+        source.select and is_frame(source.path)
+    ):
+        return _from_memory(source.path, role, nodes)
+    if is_frame(source.path):
+        return seed_tables.from_files(source, role, budget, numbered=not named)
+    if found := open_element(source, role, ("obs",)):
+        table = seed_tables.from_column(*found, [*map(str, source.unlabeled)], budget)
+        if table.by_position:
+            _require_length(table.name, table.rows, nodes)
+        return table
+    if (path := local_path(source.path, role)).suffix.lower() != ".npy":
+        return seed_tables.from_files(source, role, budget, numbered=not named)
     try:
         with file_errors(path):
             array = np.lib.format.open_memmap(path, mode="r")
@@ -133,17 +164,21 @@ def _from_array(name: str, array: Any, nodes: int | None) -> SeedTable:
             f"{name} is {array.dtype} of shape {array.shape}. Give an integer array with one entry "
             "a node and -1 for unlabeled, a mapping from id to label, a table or a path."
         )
-    if nodes not in (None, array.shape[0]):
-        raise DataError(
-            f"{name} has {array.shape[0]:,} entries and the graph has {nodes:,} nodes. "
-            "Give one entry a node, with -1 for unlabeled."
-        )
+    _require_length(name, array.shape[0], nodes)
     ids, labels = [], []
     for start in range(0, max(1, array.shape[0]), 2**22):
         part = np.ma.asarray(array[start : start + 2**22])
         ids.append(start + np.flatnonzero((part != -1).filled(False)))
         labels.append(part.data[ids[-1] - start].astype(part.dtype.newbyteorder("=")))
-    return from_columns(name, [np.concatenate(ids), np.concatenate(labels)])
+    return replace(from_columns(name, [*map(np.concatenate, (ids, labels))]), by_position=True)
+
+
+def _require_length(name: str, length: int, nodes: int | None) -> None:
+    if nodes not in (None, length):
+        raise DataError(
+            f"{name} has {length:,} entries and the graph has {nodes:,} nodes. "
+            "Give one entry a node, with -1 for unlabeled."
+        )
 
 
 def _row_numbers(table: SeedTable, ids: Any, nodes: int) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ class Slab:
     number: int
     start: int
     read: Callable[[], Any]
+    ids: Any = None
+    """Returns the rows' ids as Arrow text, if they have any."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class Features:
     """Of sparse features."""
     longest: int = 0
     """The most entries of a sparse row."""
+    ids: str | None = None
+    """Their kind, if the rows have any."""
+    rejects: Any = None
+    """The `Source` and the `Rejects` of a table."""
     warnings: tuple[str, ...] = ()
 
     @property
@@ -56,3 +63,8 @@ class Features:
         if self.entries is None:
             return self.shape[1] * self.working_dtype.itemsize
         return 2 * SPARSE_ENTRY_BYTES * (self.entries // self.shape[0] + 4)
+
+
+def cut_evenly(read: Callable[[int, int], Any], shape: tuple[int, ...], rows: int) -> list[Slab]:
+    starts = enumerate(range(0, shape[0], rows))
+    return [Slab(i, start, partial(read, start, start + rows)) for i, start in starts]

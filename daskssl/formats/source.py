@@ -17,19 +17,19 @@ class Source:
     Parameters
     ----------
     path
-        A file, a folder of files, or a glob.
+        A file, a folder of files, a glob, or a DataFrame.
     select
         The columns to read, by name or by number from 0. Seeds take an id, a label and perhaps a
         weight; edges take two nodes and perhaps a weight; features take any number. In an AnnData
         store, the element: ``"obsm/X_pca"``, ``"X"``, ``"obsp/connectivities"``, ``"obs/type"``.
     id
-        The column that names each row of features.
+        The column that names each row of features, or False to number the rows.
     unlabeled
         The labels that mean "no label", such as ``["unknown"]``.
     separator, header, encoding, decimal
         Of a text table. By default each is found from the file.
     max_bad_rows, rejects
-        How many bad rows of a text table may be left out, and the new file that lists them.
+        How many bad rows of a table may be left out, and the new file that lists them.
     """
 
     path: Any
@@ -73,13 +73,13 @@ class Source:
     def refuse(self, names: Sequence[str], what: str) -> None:
         """Refuse the options among `names` that were given, since `what` would ignore them."""
         for name in names:
-            if getattr(self, name) != getattr(Source, name):
-                raise UsageError(
-                    f"{name} (--{name.replace('_', '-')}) has no effect on {what}. Leave it out."
-                )
+            if repr(getattr(self, name)) != repr(getattr(Source, name)):
+                flag = "id-column" if name == "id" else name.replace("_", "-")
+                raise UsageError(f"{name} (--{flag}) has no effect on {what}. Leave it out.")
 
 
-TEXT_OPTIONS = ("separator", "header", "encoding", "decimal", "max_bad_rows")
+TEXT_OPTIONS = ("separator", "header", "encoding", "decimal")
+ALL_OPTIONS = (*TEXT_OPTIONS, "select", "id", "unlabeled", "max_bad_rows")
 
 
 def as_source(given: Any) -> Source:

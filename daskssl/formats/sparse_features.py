@@ -17,7 +17,7 @@ import scipy.sparse
 from dask.base import compute
 from dask.delayed import delayed
 
-from daskssl.errors import DataError
+from daskssl.errors import DataError, Error
 from daskssl.formats.slabs import Features, Slab
 from daskssl.kernels.jit import Array
 from daskssl.plan.budget import require_room
@@ -101,7 +101,7 @@ def _reading(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
-    except DataError:
+    except Error:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
         cause = "is empty" if not path.stat().st_size else f"is not a whole sparse matrix ({error})"
@@ -122,27 +122,52 @@ def _member(archive: zipfile.ZipFile, name: str) -> Array:
     return np.lib.format.read_array(archive.open(f"{name}.npy"))
 
 
+def _stand_in(name: str, shape: tuple[int, ...], dtype: Any, indptr: Array) -> Any:
+    if len(indptr) != shape[0] + 1 or indptr[0] or (np.diff(indptr) < 0).any():
+        raise DataError(f"{name} is damaged: its row offsets are wrong. Write it again.")
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def from_reader(
+    name: str, shape: tuple[int, ...], dtype: Any, indptr: Array, read: Any
+) -> Features:
+    """`read` takes some consecutive entries of `indptr`, and returns those rows."""
+
+    def slabs(rows: int) -> list[Slab]:
+        return [Slab(i, a, partial(read, indptr[a : b + 1])) for i, (a, b) in _spans(indptr, rows)]
+
+    return _describe(name, _stand_in(name, shape, dtype, indptr), indptr, slabs)
+
+
 def from_npz(path: Path, budget: int) -> Features:
-    """A CSR matrix is streamed out of the archive. Any other has to be loaded."""
+    return stream_npz(path) or from_matrix(load_npz(path, budget), str(path), ours=True)
+
+
+def stream_npz(path: Path) -> Features | None:
+    """Only a CSR matrix can be streamed out of the archive."""
+    with _reading(path) as archive:
+        names = archive.namelist()
+        if "format.npy" not in names or _member(archive, "format").item() not in (b"csr", "csr"):
+            return None
+        shape, indptr = tuple(_member(archive, "shape").tolist()), _member(archive, "indptr")
+        like = _stand_in(str(path), shape, _open_member(archive, "data")[1], indptr)
+        return _describe(
+            str(path), like, indptr, partial(_stream, path, shape, indptr), in_order=True
+        )
+
+
+def load_npz(path: Path, budget: int) -> Any:
     with _reading(path) as archive:
         names = {Path(member).stem for member in archive.namelist()}
-        size = sum(member.file_size for member in archive.infolist())
-        if "format" in names and _member(archive, "format").item() in (b"csr", "csr"):
-            shape, indptr = tuple(_member(archive, "shape").tolist()), _member(archive, "indptr")
-            like = np.broadcast_to(np.zeros((), _open_member(archive, "data")[1]), shape)
-            if len(indptr) != shape[0] + 1 or indptr[0] or (np.diff(indptr) < 0).any():
-                raise ValueError("its row offsets are wrong")
-            slabs = partial(_stream, path, shape, indptr)
-            return _describe(str(path), like, indptr, slabs, in_order=True, in_driver=True)
         if not names & {"format", "fill_value"}:
             raise ValueError(f"it holds the arrays {sorted(names)[:8]}")
-    require_room(budget, 3 * size, f"load {path}", "save the matrix in CSR form")
-    with _reading(path):
+        size = sum(member.file_size for member in archive.infolist())
+        require_room(budget, 3 * size, f"load {path}", "save the matrix in CSR form")
         if "format" in names:
-            return from_matrix(scipy.sparse.load_npz(path), str(path), ours=True)
+            return scipy.sparse.load_npz(path)
         import sparse
 
-        return from_matrix(sparse.load_npz(path), str(path))
+        return sparse.load_npz(path)
 
 
 def _stream(path: Path, shape: tuple[int, int], indptr: Array, rows: int) -> Iterator[Slab]:

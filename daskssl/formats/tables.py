@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from daskssl.errors import DataError, UsageError, file_errors
 from daskssl.formats.cells import GROUPED, matches, plain, to_numbers
+from daskssl.formats.pieces import pieces
 from daskssl.formats.source import TEXT_OPTIONS, Source
 from daskssl.formats.text import Rows, TextFile
 from daskssl.kernels.jit import Array
@@ -67,13 +68,17 @@ class Rejects:
 class Table:
     """One file. The lines of a Parquet file are its rows, from 0."""
 
-    path: Path
+    path: Any
     text: TextFile | None
     names: list[str] | None
     """The header."""
     head: Rows
-    """The first rows of a text file, or a Parquet file's empty columns."""
+    """The first rows."""
     decimal: str = "."
+    count: int = 0
+    """Its rows, unless it is text."""
+    reading: int = 0
+    """Bytes that reading it holds besides a batch."""
 
     @property
     def width(self) -> int:
@@ -124,16 +129,23 @@ class Table:
 
 
 def open_table(
-    path: Path, source: Source, is_header: Callable[[Rows], bool], *, single: bool = False
+    path: Path,
+    source: Source,
+    is_header: Callable[[Rows], bool],
+    *,
+    single: bool = False,
+    may_be_empty: bool = False,
 ) -> Table:
     """`is_header` judges the first of some rows of text, unless the user has said."""
     if is_parquet(path):
         source.refuse(TEXT_OPTIONS, f"{path}, which is Parquet")
         with _parquet(path) as file:
-            empty = file.schema_arrow.empty_table()
-        return Table(
-            path, None, empty.column_names, Rows([*map(plain, empty.columns)], np.empty(0))
-        )
+            count, first = file.metadata.num_rows, next(file.iter_batches(20), None)
+            first = first or file.schema_arrow.empty_table()
+        head = Rows([*map(plain, first.columns)], np.arange(len(first)))
+        return Table(path, None, first.column_names, head, count=count)
+    if may_be_empty and not any(text.strip() for _, text in pieces(path, source.encoding, 2**12)):
+        return Table(path, None, None, Rows([], np.empty(0)))
     text = TextFile.open(path, source, single=single)
     nothing = Rows([pa.array([], pa.string())] * text.width, np.empty(0, np.int64))
     head, names = next(text.read(lambda *_: None, 2**17), nothing), None

@@ -29,6 +29,10 @@ _HEAD_LINES = 200
 _REMARK = r"[#%]+(\s|$)|%%"
 """Among the rows, a line is a comment only if it starts so, since ``#ai`` is a tag."""
 _SPREADSHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"
+_RECORD = re.compile(
+    rb'(?:(?<![^\r\n\t;,| ])"(?:[^"]|"")*+"(?=[\r\n\t;,| ])|[^\r\n"]++|")*+(?:\r\n?|\n)'
+)
+"""A line, or several if a quoted value spans them, whatever the separator."""
 _KEEP = "\0"
 """Stands at both ends of a quoted value while spaces are trimmed."""
 
@@ -193,9 +197,12 @@ def _patterns(separator: str, *, several: bool) -> _Patterns:
 def _head(path: Path, encoding: str | None) -> list[tuple[int, str]]:
     """Return the first lines that hold something other than a comment, with their numbers."""
     head: list[tuple[int, str]] = []
-    for first, piece in pieces(path, encoding, 2**16):
-        lines = enumerate((line.decode() for line in piece.splitlines()), first)
-        head += [(n, text) for n, text in lines if text.strip() and not re.match(_REMARK, text)]
+    for number, piece in pieces(path, encoding, 2**16):
+        for record in _RECORD.findall(piece):
+            text = re.sub(r"[\r\n]+", " ", record.rstrip(b"\r\n").decode())
+            if text.strip() and not re.match(_REMARK, text):
+                head.append((number, text))
+            number += count_lines(record)
         if len(head) >= _HEAD_LINES or sum(len(text) for _, text in head) > 2**20:
             break
     return head[:_HEAD_LINES]

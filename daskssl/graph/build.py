@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from daskssl.formats.rejects import write_rejects
 from daskssl.formats.slabs import Features
 from daskssl.graph.epsilon import choose_within
 from daskssl.graph.handle import Graph, announce
 from daskssl.graph.in_place import InPlace
 from daskssl.graph.knn import choose_nearest
 from daskssl.graph.layout import Layout
+from daskssl.graph.locality import relocate
 from daskssl.graph.matching.choose import choose_matched
 from daskssl.graph.near import Chosen
 from daskssl.graph.options import KNN, LLR, Binary, BMatching, Epsilon, Gaussian, Kernel
@@ -19,7 +21,7 @@ from daskssl.graph.regroup import regroup
 from daskssl.graph.scan import Spool, scan
 from daskssl.graph.search import find_neighbors
 from daskssl.graph.settings import Settings
-from daskssl.graph.symmetrize import Edges, symmetrize
+from daskssl.graph.symmetrize import Edges, even_ranges, symmetrize
 from daskssl.graph.weigh import weigh
 from daskssl.graph.write import Piece, write_graph
 from daskssl.plan.building import cell_rows
@@ -48,8 +50,9 @@ def build_graph(
     Parameters
     ----------
     features
-        A matrix with one row a node: a NumPy, Dask, Zarr, SciPy or pydata ``sparse`` array, or
-        the path of a ``.npy`` or ``.npz`` file or a Zarr array. A node's id is its row number.
+        A matrix with one row a node: a NumPy, Dask, Zarr, SciPy or pydata ``sparse`` array; a
+        DataFrame; or a path or `Source` for ``.npy``, ``.npz``, Zarr, AnnData, Parquet, CSV or TSV.
+        A table may have a column of ids. Otherwise a node's id is its row number.
     store
         The folder to write.
     edges, weights
@@ -83,7 +86,7 @@ def build_graph(
     (3, 2)
     """
     settings, path = Settings(edges, weights, metric, p, search, recall), local_path(store, "store")
-    source, plan = settings.open(features, memory)
+    source, plan = settings.open(features, memory, overwrite=overwrite)
     with (
         drafting(path, overwrite=overwrite) as draft,
         running(plan, WorkFolder(scratch, path), progress=progress) as run,
@@ -95,8 +98,8 @@ def build_graph(
 def preview_build(
     features: Any, store: PathLike, settings: Settings, *, memory: object, overwrite: bool
 ) -> dict[str, Any]:
-    """Make the checks and the plan of `build_graph`, without reading a row or writing a file."""
-    source, plan = settings.open(features, memory)
+    """Make the checks and the plan of `build_graph`, without writing a file."""
+    source, plan = settings.open(features, memory, overwrite=overwrite)
     check_target(local_path(store, "store"), overwrite=overwrite)
     (n, width), search = source.shape, settings.search_for(source)
     return {"nodes": n, "features": width, "search": search, "plan": plan.summary()}
@@ -114,15 +117,22 @@ def _build(run: Run, draft: Draft, source: Features, settings: Settings) -> None
         size = cell_rows(n, settings.list_length(n)) * (2 if search == "exact" else 1)
         layout, cells = order_rows(run, scratch, spool, size)
     chosen = _choose_edges(run, layout, settings, search)
-    order, cells = regroup(run, layout, chosen.lists, cells)
-    edges = Edges(scratch, n, run.plan.rows, len(chosen.parts))
+    order, cells = regroup(
+        run, layout, None if isinstance(layout, InPlace) else chosen.lists, cells
+    )
+    edges = Edges(scratch, even_ranges(n, run.plan.rows), len(chosen.parts))
     sent, sigma = weigh(run, layout, chosen, settings.weights, edges)
     spans = symmetrize(run, edges, sent, getattr(settings.edges, "symmetrize", "mean"))
 
     order += [Piece(f"blank-{slab}", size) for slab, size in enumerate(spool.blanks)]
-    graph, counts = write_graph(run, scratch, draft, spans, order, np.union1d(cells, n))
-    report = counts | chosen.report | {"sigma": sigma, "zero_rows": spool.zero_rows}
+    if isinstance(layout, InPlace):
+        spans, order, cells = relocate(run, scratch, spans, order)
+    graph, counts = write_graph(run, scratch, draft, spans, order, np.union1d(cells, n), spool.ids)
+    report: dict[str, Any] = counts | chosen.report | {"sigma": sigma, "zero_rows": spool.zero_rows}
     report["warnings"] = [*source.warnings, *chosen.warnings, *_warnings(settings, spool, report)]
+    if source.rejects:
+        given, rejects = source.rejects
+        report["warnings"] += write_rejects(given, [rejects], overwrite=draft.overwrite)
     draft.commit(
         graph,
         settings=settings.describe(),

@@ -1,13 +1,14 @@
 """Reads a stored graph in blocks of bounded size, and puts its rows back in the user's order."""
 
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from dask.delayed import delayed
 
-from daskssl.graph.symmetrize import Edges
+from daskssl.graph.symmetrize import Edges, even_ranges
 from daskssl.kernels.jit import Array
 from daskssl.plan.building import plan_reorder
 from daskssl.runtime.resources import find_resources
@@ -40,11 +41,10 @@ def as_dask_array(
     kept = WorkFolder(scratch, path)
     with running(plan, WorkFolder(scratch, path), progress=False) as run:
         (cuts,) = run.map("cut", partial(cut_rows, graph, 1, 3), [plan.blocks])
-        edges = Edges(Scratch(kept.path), n, plan.rows, len(cuts) - 1)
+        edges = Edges(Scratch(kept.path), even_ranges(n, plan.rows), len(cuts) - 1)
         run.map("reorder", partial(_send, graph, edges, cuts), range(edges.sources))
     meta, chunks = sparse.zeros((0, 0), np.float32), []
-    for target, start in enumerate(range(0, n, edges.rows)):
-        stop = min(n, start + edges.rows)
+    for target, (start, stop) in enumerate(pairwise(edges.starts.tolist())):
         chunk = delayed(partial(_receive, kept, edges), pure=False)(target, start, stop)
         chunks.append(dask.array.from_delayed(chunk, (stop - start, n), meta=meta))
     return dask.array.concatenate(chunks)

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse
 
 from daskssl.errors import file_errors
+from daskssl.formats.ids import read_ids
 from daskssl.graph.export import as_dask_array
 from daskssl.store.graphs import open_store
 from daskssl.store.paths import PathLike, local_path
@@ -33,10 +35,21 @@ class Graph:
         self.path = path
         shown = {key: self._manifest[key] for key in ("settings", "source", "format_version")}
         self.report: dict[str, Any] = copy.deepcopy(self._manifest["report"] | shown)
+        self.report["ids"] = self._stored.ids.kind if self._stored.ids else "row numbers"
 
     def __repr__(self) -> str:
         nodes, edges = self._stored.nodes, self._stored.entries // 2
         return f"<daskssl.Graph: {nodes:,} nodes and {edges:,} edges at {self.path}>"
+
+    def ids(self) -> Any:
+        """Load the nodes' ids into a ``pandas.Index``, in the order of the rows of `to_scipy`."""
+        import pandas as pd
+
+        n, step = self._stored.nodes, 2**20
+        parts = [
+            read_ids(self._stored.ids, start, min(n, start + step)) for start in range(0, n, step)
+        ]
+        return pd.Index(pa.chunked_array(parts).to_pandas(), name="id")
 
     def to_scipy(self) -> Any:
         """Load all weights into a ``scipy.sparse.csr_array``, in the user's row order."""

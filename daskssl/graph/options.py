@@ -9,6 +9,7 @@ from daskssl.errors import UsageError, require_choice, require_count, require_nu
 SYMMETRIZATIONS = ("mean", "max", "min")
 METRICS = ("euclidean", "cosine", "manhattan", "minkowski", "chi2", "precomputed")
 MATCHERS = ("prices", "bp")
+REPEATS, SELF_LOOPS = ("sum", "max", "refuse"), ("drop", "refuse")
 SEARCHES = ("auto", "exact", "approximate")
 
 

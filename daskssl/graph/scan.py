@@ -16,7 +16,9 @@ import scipy.sparse
 from daskssl.errors import DataError
 from daskssl.formats.slabs import Features, Slab
 from daskssl.graph.cells import SAMPLES_A_CELL
+from daskssl.graph.dictionary import Dictionary
 from daskssl.graph.metrics import Metric, Precomputed, compressed
+from daskssl.graph.write import Piece
 from daskssl.kernels.bits import fingerprint, fingerprint_entries
 from daskssl.kernels.jit import Array
 from daskssl.plan.building import count_groups
@@ -37,6 +39,7 @@ class Spool:
     """Fitted to the data."""
     dtype: np.dtype[Any]
     fingerprint: str
+    ids: tuple[str, list[Piece], list[Piece]] | None
 
     @property
     def rows(self) -> int:
@@ -72,7 +75,8 @@ def scan(run: Run, scratch: Scratch, features: Features, metric: Metric) -> Spoo
     metric = replace(metric, width=width, sparse=features.sparse)
     ordered = not (features.sparse or isinstance(metric, Precomputed))
     sampled = ordered * count_groups(n, run.plan.rows) * SAMPLES_A_CELL
-    task = partial(_scan, scratch, features.name, dtype, metric, n, sampled)
+    dictionary = Dictionary.planned(scratch, run.plan, 32 * n)
+    task = partial(_scan, dictionary, features.name, dtype, metric, n, sampled)
     found = map_slabs(run, "read", task, features)
     sizes, blanks, zeros, peaks, hashes = zip(*found, strict=True)
     if 0 < max(peaks) < _SMALLEST:
@@ -82,14 +86,24 @@ def scan(run: Run, scratch: Scratch, features: Features, metric: Metric) -> Spoo
         )
     metric = replace(metric, scale=2.0 ** -math.frexp(max(peaks))[1])
     whole = f"{sum(hashes) % 2**64:016x}"
-    return Spool(list(sizes), list(blanks), sum(zeros), metric, dtype, whole)
+    ids = None
+    if features.ids:
+        numbered = dictionary.number(run, [f"slab{slab}" for slab in range(len(sizes))])
+        dictionary.require_distinct(run, numbered, np.add(sizes, blanks).tolist(), features.name)
+        scratch.drop(f"numbers-{parcel}" for parcel in numbered.parcels)
+        ids = features.ids, *numbered.pieces()
+    return Spool(list(sizes), list(blanks), sum(zeros), metric, dtype, whole, ids)
 
 
 def map_slabs(run: Run, stage: str, task: Callable[[Slab], Any], features: Features) -> list[Any]:
-    slabs = features.slabs(run.plan.rows)
     if features.in_order:
-        return run.map(stage, lambda _: [task(slab) for slab in slabs], [0], here=True)[0]
-    return run.map(stage, task, slabs, here=features.in_driver)
+        in_turn = partial(_in_turn, task, features.slabs)
+        return run.map(stage, in_turn, [run.plan.rows], here=features.in_driver)[0]
+    return run.map(stage, task, features.slabs(run.plan.rows), here=features.in_driver)
+
+
+def _in_turn(task: Callable[[Slab], Any], slabs: Callable[[int], Any], rows: int) -> list[Any]:
+    return list(map(task, slabs(rows)))
 
 
 def spread(count: int, n: int, seed: int) -> Array:
@@ -122,8 +136,11 @@ def _values(x: Any, metric: Metric) -> Array:
 
 
 def _scan(
-    scratch: Scratch, name: str, dtype: Any, metric: Metric, n: int, samples: int, slab: Slab
+    dictionary: Dictionary, name: str, dtype: Any, metric: Metric, n: int, samples: int, slab: Slab
 ) -> _Scanned:
+    if slab.ids:
+        dictionary.deal(f"slab{slab.number}", slab.ids())
+    scratch = dictionary.scratch
     x, given = check_rows(name, dtype, metric, slab), isinstance(metric, Precomputed)
     if metric.sparse:
         zeros = np.diff(x.indptr) == 0

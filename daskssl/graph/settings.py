@@ -117,10 +117,14 @@ class Settings:
         n, width = source.shape
         return choose_search(self.search, n, self.list_length(n), width * self.measure.work)
 
-    def open(self, features: Any, memory: object) -> tuple[Features, Plan]:
+    def open(self, features: Any, memory: object, *, overwrite: bool) -> tuple[Features, Plan]:
         """Check the features' shape and type, and plan the build."""
         resources, given = find_resources(memory), self.metric == "precomputed"
-        source = (open_distances if given else open_features)(features, resources.budget)
+        source = (
+            open_distances(features, resources.budget)
+            if given
+            else open_features(features, resources.budget, overwrite=overwrite)
+        )
         n, width = source.shape
         self.require_rows(n, "rows of features")
         sizes = BuildSizes(
@@ -130,6 +134,7 @@ class Settings:
             self.list_length(n),
             reading=source.reading,
             held=source.held,
+            named=source.ids is not None,
             longest=SPARSE_ENTRY_BYTES * source.longest,
             sampled=self.search_for(source) != "exact",
             in_place=self.in_place(source),

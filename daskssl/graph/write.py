@@ -26,11 +26,21 @@ class Piece:
 
 
 def write_graph(
-    run: Run, scratch: Scratch, draft: Draft, spans: list[Span], order: list[Piece], cells: Array
+    run: Run,
+    scratch: Scratch,
+    draft: Draft,
+    spans: list[Span],
+    order: list[Piece],
+    cells: Array,
+    ids: tuple[str, list[Piece], list[Piece]] | None,
 ) -> tuple[StoredGraph, dict[str, int]]:
-    """Return the written arrays, and the counts that every graph's report begins with."""
+    """Return the written arrays, and the counts that every graph's report begins with.
+
+    `ids` is their kind, their ends and their bytes.
+    """
     before = np.cumsum([0, *(span.entries for span in spans)]).tolist()
-    graph = draft.create(sum(span.rows for span in spans), before[-1], len(cells) - 1)
+    about_ids = (ids[0], sum(piece.length for piece in ids[2])) if ids else None
+    graph = draft.create(sum(span.rows for span in spans), before[-1], len(cells) - 1, about_ids)
     scratch.put("small", [np.zeros(1, np.int64), cells])
     ends = [Piece(span.key, span.rows, 0, before[i]) for i, span in enumerate(spans)]
     contents = [
@@ -40,6 +50,8 @@ def write_graph(
         (graph.indices, [Piece(span.key, span.entries, 1) for span in spans]),
         (graph.weights, [Piece(span.key, span.entries, 2) for span in spans]),
     ]
+    if ids and graph.ids:
+        contents += [(graph.ids.offsets, [Piece("small", 1), *ids[1]]), (graph.ids.data, ids[2])]
     shares = [share for array, pieces in contents for share in _share_out(array, pieces)]
     run.map("write", partial(_write, scratch), shares, part=(0, 0.5))
     scratch.drop(span.key for span in spans)

@@ -7,6 +7,20 @@ from daskssl.kernels.lanes import count_bits
 
 
 @kernel
+def owners_of(starts: Array, rows: Array) -> Array:
+    """Return the range of each row. This bisection has no branch to mispredict."""
+    owners = np.empty(len(rows), np.int32)
+    for e in range(len(rows)):
+        owner, count = 0, len(starts) - 1
+        while count > 1:
+            half = count >> 1
+            owner += half * (starts[np.uint64(owner + half)] <= rows[e])
+            count -= half
+        owners[e] = owner
+    return owners
+
+
+@kernel
 def mark_outside(columns: Array, start: int, stop: int, words: Array) -> None:
     """Add to the set `words` every column outside ``start:stop``."""
     for column in columns:

@@ -68,7 +68,7 @@ def follow_trails(core: Core, sources: Array, patience: int, toll: float) -> Non
     seen_in, search = np.zeros(states, np.int32), 0
     for source in sources:
         while core.lacking[source] > 0:
-            search, state = search + 1, 2 * np.int64(source)
+            search, state = search + 1, 2 * int(source)
             cost[state], came_by[state], seen_in[state] = 0.0, -1, search
             heap, best, end, steps = [(0.0, state)], np.inf, -1, 0
             while len(heap) and heap[0][0] < best and steps < patience:

@@ -10,8 +10,10 @@ import numpy as np
 from daskssl.formats.predictions import STATUSES
 from daskssl.kernels.jit import Array
 from daskssl.kernels.rows import best_two
+from daskssl.labeling.ranking import best_columns
 from daskssl.runtime.run import Run
-from daskssl.solvers.solution import Solution
+from daskssl.solvers.problem import Members
+from daskssl.solvers.solution import Scores, Solution
 from daskssl.store.arrays import StoredArray
 
 SEED, PREDICTED, UNREACHED, UNDECIDED = range(len(STATUSES))
@@ -29,53 +31,63 @@ class Weighing(NamedTuple):
     relative: bool
     """Whether a score is shown as its share of the row's total."""
 
-    def shown(self, scores: Array) -> Array:
-        scores = scores * self.weights
+    def shown(self, scores: Array, classes: Array) -> Array:
+        scores = scores * self.weights[classes]
         total = scores.sum(axis=1, keepdims=True)
         return np.asarray(scores / np.where(total > 0, total, 1) if self.relative else scores)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Arrays in the user's order, chunked alike. `label` is a class number, or -1 for none."""
+    """Arrays in the user's order, chunked alike.
 
-    scores: StoredArray
-    label: StoredArray
-    score: StoredArray
-    status: StoredArray
-    dummy: StoredArray | None
+    They are ``scores``, ``score``, ``status`` and ``label``, a class number or -1; ``dummy`` if the
+    method has one; and ``classes``, those of the scores, if only the best are kept.
+    """
+
+    arrays: dict[str, StoredArray]
     weighing: Weighing
 
-    @property
-    def arrays(self) -> list[StoredArray]:
-        return [self.scores, self.label, self.score, self.status, *filter(None, [self.dummy])]
+    def scores(self, start: int, stop: int) -> tuple[Array, Array]:
+        """Return some rows' scores and their classes."""
+        scores, kept = self.arrays["scores"].read(start, stop), self.arrays.get("classes")
+        return scores, kept.read(start, stop) if kept else _every_class(scores)
+
+
+def _every_class(scores: Array) -> Array:
+    return np.broadcast_to(np.arange(scores.shape[1], dtype=np.int32), scores.shape)
 
 
 def decide(
-    run: Run, solution: Solution, weighing: Weighing, folder: Path
+    run: Run, solution: Solution, weighing: Weighing, top_k: int | None, folder: Path
 ) -> tuple[Outcome, dict[str, Any]]:
     """Return the arrays, and the counts for the report."""
     problem = solution.problem
     n, blocks = int(problem.blocks.cuts[-1]), range(len(problem.blocks))
-    shape, most = (n, problem.classes), min(run.plan.rows, _CHUNK_ROWS)
+    shape, most = (n, top_k or problem.classes), min(run.plan.rows, _CHUNK_ROWS)
     scores = StoredArray.create(folder / "scores", shape, problem.dtype, most)
-
-    def column(name: str, dtype: type) -> StoredArray:
-        return StoredArray.create(folder / name, (n,), dtype, scores.chunk_rows)
-
-    columns = column("label", np.int32), column("score", np.float64), column("status", np.uint8)
-    dummy = column("dummy", np.float64) if problem.dummy else None
-    outcome = Outcome(scores, *columns, dummy, weighing)
+    kinds: dict[str, Any] = {"label": np.int32, "score": np.float64, "status": np.uint8}
+    kinds |= {"dummy": np.float64} if problem.dummy else {}
+    kinds |= {"classes": np.int32} if top_k else {}
+    arrays = {
+        name: StoredArray.create(
+            folder / name, shape if name == "classes" else (n,), kind, scores.chunk_rows
+        )
+        for name, kind in kinds.items()
+    }
+    outcome = Outcome({"scores": scores, **arrays}, weighing)
     span = run.plan.rows // scores.chunk_rows * scores.chunk_rows
-    found = run.map("decide", partial(_decide, solution, weighing, span), blocks)
+    found = run.map("decide", partial(_decide, solution, outcome, span), blocks)
     run.map("save", partial(_save, solution, outcome, span), range(0, n, span))
 
-    statuses, wins, overruled, examples = zip(*found, strict=True)
+    statuses, wins, overruled, examples, dropped = zip(*found, strict=True)
+    counts = np.sum(statuses, axis=0).tolist()
     return outcome, {
-        "counts": dict(zip(STATUSES, np.sum(statuses, axis=0).tolist(), strict=True)),
+        "counts": dict(zip(STATUSES, counts, strict=True)),
         "predicted_by_class": np.sum(wins, axis=0).tolist(),
         "overruled_seeds": sum(overruled),
         "overruled_seed_ids": np.sort(np.concatenate(examples))[:_LISTED].tolist(),
+        "dropped_mass": sum(dropped) / (n - counts[UNREACHED]),
     }
 
 
@@ -86,57 +98,113 @@ def unlabeled_mass(run: Run, solution: Solution) -> Array:
 
 
 def _mass(solution: Solution, block: int) -> Array:
-    scores, noise, _, _ = solution.read(block)
+    scores, noise, *_ = solution.read(block)
     counted = np.isfinite(noise) & ~solution.problem.members(block).seeded
     return np.asarray(scores.sum(axis=0, where=counted[:, None]))
 
 
-def _decide(
-    solution: Solution, weighing: Weighing, span: int, block: int
-) -> tuple[Array, Array, int, Array]:
-    problem, members, weights = solution.problem, solution.problem.members(block), weighing.weights
-    scores, noise, dummy, decided = solution.read(block)
-    scores = np.ascontiguousarray(scores)
-    label, best, second, total = best_two(scores, weights)
-    blur = best * np.minimum(_TIE + 2 * noise, 1)
+def _choose(
+    found: Scores, classes: Array, weighted: Array, members: Members
+) -> tuple[Array, Array, Array]:
+    """Return each row's label and status, and the seeds that got another label than their own."""
+    ones, every = np.ones(weighted.shape[1]), np.arange(len(weighted))
+    slot, best, second, _ = best_two(weighted, ones)
+    blur = best * np.minimum(_TIE + 2 * found.noise, 1)
     status = np.where(best - second > blur, PREDICTED, UNDECIDED).astype(np.uint8)
     status[~members.reached] = UNREACHED
 
     # Balancing itself can make a tie, as it must for a lone unlabeled node. Raw scores break it.
     tied = np.flatnonzero((status == UNDECIDED) & (blur < 1e-3 * best))
-    rivals = scores[tied] * (scores[tied] * weights >= (best - blur)[tied, None])
-    label[tied], top, next_, _ = best_two(rivals, np.ones(len(weights)))
+    rivals = found.values[tied] * (weighted[tied] >= (best - blur)[tied, None])
+    slot[tied], top, next_, _ = best_two(rivals, ones)
     status[tied[top - next_ > 1e-2 * top]] = PREDICTED
+    label = classes[every, slot]
 
     # A seed keeps the strongest of its own labels, unless another is clearly ahead of it.
-    given = scores[members.seed_rows, members.seed_classes] * weights[members.seed_classes]
+    given = _score_of(members.seed_classes, classes, weighted, members.seed_rows)
     ranked = np.lexsort((-members.seed_values, -given, members.seed_rows))
     seeds, first = np.unique(members.seed_rows[ranked], return_index=True)
     strongest = ranked[first]
     kept = best[seeds] - given[strongest] <= blur[seeds]
     label[seeds[kept]] = members.seed_classes[strongest[kept]]
-    if decided is not None:
+    if (decided := found.decided) is not None:
         label[decided >= 0], status[decided >= 0] = decided[decided >= 0], PREDICTED
         kept |= decided[seeds] >= 0
     status[seeds] = SEED
+    label[status >= UNREACHED] = -1
+    return label, status, seeds[~kept]
 
-    score = scores[np.arange(len(label)), label] * weights[label]
-    score /= np.where(total > 0, total, 1) if weighing.relative else 1
-    label[status >= UNREACHED], score[status >= UNREACHED] = -1, np.nan
-    ranges = -(-int(problem.blocks.cuts[-1]) // span)
-    columns = [members.rows, scores.astype(problem.dtype), label, score, status]
-    if dummy is not None:
-        columns.append(np.where(members.reached, dummy, np.nan))
-    problem.blocks.vectors.scatter(f"decided-{block}", members.rows // span, ranges, *columns)
-    overruled = np.sort(members.rows[seeds[~kept]])
-    wins = np.bincount(label[status == PREDICTED], minlength=problem.classes)
-    return np.bincount(status, minlength=len(STATUSES)), wins, len(overruled), overruled[:_LISTED]
+
+def _score_of(wanted: Array, classes: Array, scores: Array, rows: Array) -> Array:
+    """Return the score of a class in each of some rows, or 0 if the row does not keep it."""
+    if not classes.strides[0]:  # Every row has every class, in order.
+        return np.asarray(scores[rows, wanted])
+    return np.asarray(scores[rows].sum(axis=1, where=classes[rows] == wanted[:, None]))
+
+
+def _decide(
+    solution: Solution, outcome: Outcome, span: int, block: int
+) -> tuple[Array, Array, int, Array, float]:
+    problem, members, found = (
+        solution.problem,
+        solution.problem.members(block),
+        solution.read(block),
+    )
+    scores, weights = found.values, outcome.weighing.weights
+    classes = _every_class(scores) if found.classes is None else found.classes
+    weighted = scores * (weights if found.classes is None else weights[classes])
+    label, status, overruled = _choose(found, classes, weighted, members)
+
+    total, dropped = weighted.sum(axis=1), 0.0
+    if "classes" in outcome.arrays:
+        whole, best = (
+            np.abs(weighted).sum(axis=1),
+            best_columns(weighted, outcome.arrays["classes"].shape[1]),
+        )
+        scores, classes, weighted = (
+            np.take_along_axis(v, best, 1) for v in (scores, classes, weighted)
+        )
+        total, shares = (
+            weighted.sum(axis=1),
+            np.abs(weighted).sum(axis=1)[whole > 0] / whole[whole > 0],
+        )
+        dropped = float((1 - shares * (1 if found.cut is None else 1 - found.cut[whole > 0])).sum())
+    score = _score_of(label, classes, weighted, np.arange(len(label)))
+    score /= np.where(total > 0, total, 1) if outcome.weighing.relative else 1
+    score[label < 0] = np.nan
+    columns = {
+        "scores": scores.astype(problem.dtype),
+        "label": label,
+        "score": score,
+        "status": status,
+        "classes": classes,
+    }
+    if found.dummy is not None:
+        columns["dummy"] = np.where(members.reached, found.dummy, np.nan)
+    ranges, values = (
+        -(-int(problem.blocks.cuts[-1]) // span),
+        map(columns.__getitem__, outcome.arrays),
+    )
+    problem.blocks.vectors.scatter(
+        f"decided-{block}", members.rows // span, ranges, members.rows, *values
+    )
+    wins, overruled = (
+        np.bincount(label[status == PREDICTED], minlength=len(weights)),
+        np.sort(members.rows[overruled]),
+    )
+    return (
+        np.bincount(status, minlength=len(STATUSES)),
+        wins,
+        len(overruled),
+        overruled[:_LISTED],
+        dropped,
+    )
 
 
 def _save(solution: Solution, outcome: Outcome, span: int, start: int) -> None:
     blocks = solution.problem.blocks
-    arrays = outcome.arrays
-    size = min(span, outcome.label.shape[0] - start)
+    arrays = list(outcome.arrays.values())
+    size = min(span, arrays[0].shape[0] - start)
     whole = [np.empty((size, *array.shape[1:]), array.dtype) for array in arrays]
     keys = (f"decided-{block}" for block in range(len(blocks)))
     for rows, *parts in blocks.vectors.gather(keys, start // span, 1 + len(arrays)):

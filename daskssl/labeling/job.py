@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from daskssl.errors import DataError, UsageError
+from daskssl.errors import DataError, UsageError, require_count
 from daskssl.formats.features import open_features
 from daskssl.formats.seeds import Seeds, read_seeds
 from daskssl.formats.slabs import Features
@@ -23,7 +23,7 @@ from daskssl.methods.poisson import Poisson
 from daskssl.plan.budget import Plan, require_room
 from daskssl.plan.solving import SolveSizes, plan_solve
 from daskssl.runtime.resources import find_resources
-from daskssl.solvers.options import Stopping
+from daskssl.solvers.options import Stopping, choose_stopping
 from daskssl.solvers.prepare import Task
 
 
@@ -36,6 +36,7 @@ class Job:
     method: Method
     task: Task
     priors: Array | None
+    top_k: int | None
     stopping: Stopping
     sizes: SolveSizes
     plan: Plan
@@ -47,6 +48,7 @@ class Job:
             "classes": self.seeds.classes,
             "method": self.method._describe(),
             "priors": None if self.priors is None else self.priors.tolist(),
+            "top_k": self.top_k,
             "solver": self.stopping.solver,
             "tol": self.stopping.tol,
             **self.seeds.report,
@@ -61,8 +63,19 @@ class Job:
 
 
 def plan_job(
-    graph: object, seeds: Any, method: object, balance: object, stopping: Stopping, memory: object
+    graph: object,
+    seeds: Any,
+    method: object,
+    balance: object,
+    top_k: int | None,
+    memory: object,
+    **limits: Any,
 ) -> Job:
+    """`limits` are the arguments of `choose_stopping`."""
+    stopping, top_k = (
+        choose_stopping(**limits),
+        None if top_k is None else require_count("top_k", top_k),
+    )
     if isinstance(graph, str | os.PathLike):
         graph = open_graph(graph)
     if not isinstance(graph, Graph):
@@ -73,15 +86,19 @@ def plan_job(
     if method is not None and not isinstance(method, Method):
         raise UsageError(f"method is {method!r}. Give a method such as daskssl.GRF() or MAD().")
     n, resources = graph._stored.nodes, find_resources(memory)
-    found = read_seeds(seeds, n, resources.budget)
+    found = read_seeds(seeds, n, resources.budget, graph._stored.ids)
     classes = len(found.classes)
     method = method or (GRF() if classes > 1 else LGC())
     warnings = [*found.warnings, *_check_method(method, classes, stopping)]
     priors = choose_priors(
         balance, found.classes, np.bincount(found.numbers), several_labels=found.several_labels
     )
+    # Rows keep twice as many classes as were asked for. Up to twice that again, dense is cheaper.
+    width = max(2 * top_k, 8) if top_k else 0
+    width *= classes > 2 * width and not (method._signed or isinstance(method, GTAM))
+    stopping = choose_stopping(**limits, sparse=width > 0)
     stopping = replace(stopping, itemsize=8) if method._signed else stopping
-    walk, ties, extra = _open_probabilities(method, n), None, 0
+    walk, ties, extra = _open_probabilities(method, n), None, 64 * classes
     if isinstance(method, MADDL):
         require_room(resources.budget, 48 * classes**2, f"relate {classes:,} labels", "use MAD")
         ties, extra = (
@@ -100,15 +117,27 @@ def plan_job(
         entries=graph._stored.entries,
         hub=graph._manifest["report"]["most_neighbors"],
         cells=graph._manifest["cells"],
-        columns=classes + method._has_dummy + 1,
+        columns=(1 if width else classes) + method._has_dummy + 1,
         # Poisson learning makes each seed a source or a sink of every class.
         seeds=len(found.rows) * (1 + classes // 2 if isinstance(method, Poisson) else 1),
         itemsize=stopping.itemsize,
+        width=width,
         extra=extra + (4 * n + walk.reading if walk else 0),
     )
-    task = Task(method._bare(), [found.rows, found.numbers, found.weights], classes, walk, ties)
+    task = Task(method._bare(), [found.rows, found.numbers, found.weights], walk, ties)
     plan = plan_solve(resources, sizes)
-    return Job(graph, found, method, task, priors, stopping, sizes, plan, warnings)
+    return Job(
+        graph,
+        found,
+        method,
+        task,
+        priors,
+        top_k and min(top_k, classes),
+        stopping,
+        sizes,
+        plan,
+        warnings,
+    )
 
 
 def _check_method(method: Method, classes: int, stopping: Stopping) -> list[str]:

@@ -1,12 +1,15 @@
 """From a graph and seeds to a result."""
 
+import shutil
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from daskssl.errors import NotConverged, file_errors
+from daskssl.errors import BudgetError, NotConverged, file_errors
+from daskssl.formats.ids import read_ids
 from daskssl.graph.handle import Graph, announce
 from daskssl.kernels.jit import Array
 from daskssl.labeling.balance import class_weights
@@ -16,13 +19,14 @@ from daskssl.labeling.result import Result
 from daskssl.methods.base import Method
 from daskssl.methods.gtam import GTAM
 from daskssl.methods.poisson import Poisson
+from daskssl.plan.budget import format_bytes
 from daskssl.runtime.run import Run, running
 from daskssl.solvers.grounding import center
 from daskssl.solvers.growth import transduce
-from daskssl.solvers.options import choose_stopping
 from daskssl.solvers.prepare import prepare
 from daskssl.solvers.solution import Solution
 from daskssl.solvers.solve import NeedsFloat64, solve
+from daskssl.solvers.sparse import solve_sparsely
 from daskssl.store.paths import PathLike, WorkFolder
 
 
@@ -36,6 +40,7 @@ def propagate(
     tol: float | None = None,
     max_iter: int | None = None,
     iterations: int | None = None,
+    top_k: int | None = None,
     memory: str | int | None = None,
     scratch: PathLike | None = None,
     progress: bool = False,
@@ -61,6 +66,10 @@ def propagate(
         A `tol` below the default doubles the precision of the scores, and their memory.
     iterations
         Make exactly this many Jacobi sweeps from the seeds instead.
+    top_k
+        Keep only each node's best `top_k` scores. With over four times as many classes, the sweeps
+        themselves are sparse, so that memory and disk do not grow with the classes. The report's
+        ``dropped_mass`` is the mean share of a node's scores that is cut off.
     memory, scratch, progress
         As in `build_graph`. Working files lie beside the graph by default.
 
@@ -77,8 +86,9 @@ def propagate(
     >>> propagate(graph, {0: "near", 4: "far"}).to_pandas()["label"].tolist()
     ['near', 'near', 'near', 'far', 'far']
     """
-    stopping = choose_stopping(solver, tol, max_iter, iterations)
-    job = plan_job(graph, seeds, method, balance, stopping, memory)
+    limits = {"solver": solver, "tol": tol, "max_iter": max_iter, "iterations": iterations}
+    job = plan_job(graph, seeds, method, balance, top_k, memory, **limits)
+    stopping = job.stopping
     try:
         result = _run(job, scratch, progress=progress)
     except NeedsFloat64:
@@ -86,7 +96,7 @@ def propagate(
     announce(result)
     if not (stopping.fixed or result.report["converged"]):
         remedy = "Raise max_iter or loosen tol"
-        if stopping.solver == "jacobi":
+        if stopping.solver == "jacobi" and not job.sizes.width:
             remedy += ", or use solver='cg'"
         elif not result.report["residual"] <= 1:
             remedy += ". If the seeds count for little beside the edges, raise mu or lower mu2"
@@ -107,27 +117,48 @@ def _run(job: Job, scratch: PathLike | None, *, progress: bool) -> Result:
         work, kept = WorkFolder(scratch, graph.path), WorkFolder(scratch, graph.path)
     try:
         with running(job.plan, work, progress=progress) as run:
+            _require_disk(job, work.path)
+            ids = graph._stored.ids and graph._stored.ids.linked_into(kept.path)
             solution, weights, blocks = _solve(run, job)
             relative = len(weights) > 1 and not isinstance(job.method, Poisson)
-            outcome, counts = decide(run, solution, Weighing(weights, relative), kept.path)
+            outcome, counts = decide(
+                run, solution, Weighing(weights, relative), job.top_k, kept.path
+            )
     except BaseException:
         kept.remove()
         raise
     report = job.describe() | counts
     report["plan"] |= blocks
+    overruled = report["overruled_seed_ids"]
+    report["overruled_seed_ids"] = [read_ids(ids, row, row + 1)[0].as_py() for row in overruled]
     report |= {
         "converged": solution.converged,
         "iterations": solution.iterations,
         "residual": solution.residual,
         "seconds": run.seconds,
     }
-    return Result(kept, outcome, job.seeds.classes, report)
+    return Result(kept, outcome, ids, job.seeds.classes, report)
+
+
+def _require_disk(job: Job, folder: Path) -> None:
+    """The plan's figure is generous, so only a job that is far too large is refused."""
+    if (free := shutil.disk_usage(folder).free) < job.plan.disk / 3:
+        raise BudgetError(
+            f"The scores of {len(job.seeds.classes):,} labels on {job.sizes.n:,} nodes need about "
+            f"{format_bytes(job.plan.disk)} of disk, and {folder.parent} has {format_bytes(free)} "
+            "free. Pass top_k (--top-k 10) to keep only each node's best, or another scratch."
+        )
 
 
 def _solve(run: Run, job: Job) -> tuple[Solution, Array, dict[str, Any]]:
     """Return the solution, the factors that balance its classes, and what to report of blocks."""
     stored, method, stopping, priors = job.graph._stored, job.method, job.stopping, job.priors
     problem, blocks = prepare(run, stored, job.task, job.sizes, sweeps_only=stopping.fixed)
+    if job.sizes.width:
+        balance = None if priors is None else partial(class_weights, priors)
+        return *solve_sparsely(
+            run, problem, stopping, balance, len(job.seeds.classes), job.sizes.width
+        ), blocks
     even = np.ones(problem.classes)
     if isinstance(method, GTAM):
         priors = even / len(even) if priors is None else priors

@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from daskssl.errors import require_count
+from daskssl.errors import UsageError, require_count
+from daskssl.formats.ids import read_ids
 from daskssl.formats.outputs import write_tables
 from daskssl.formats.predictions import Batch, as_tables, to_pandas
 from daskssl.kernels.jit import Array
-from daskssl.labeling.decide import Outcome
-from daskssl.store.arrays import StoredArray
+from daskssl.labeling.decide import SEED, Outcome
+from daskssl.labeling.ranking import best_nodes, next_best
+from daskssl.plan.budget import require_room
+from daskssl.store.graphs import StoredIds
 from daskssl.store.paths import PathLike, WorkFolder, unique_name
+
+_DENSE_CELLS = 2**23
 
 
 class Result:
@@ -29,10 +34,15 @@ class Result:
     """
 
     def __init__(
-        self, folder: WorkFolder, outcome: Outcome, classes: list[Any], report: dict[str, Any]
+        self,
+        folder: WorkFolder,
+        outcome: Outcome,
+        ids: StoredIds | None,
+        classes: list[Any],
+        report: dict[str, Any],
     ) -> None:
-        self._folder, self._outcome, self._classes = folder, outcome, tuple(classes)
-        self.classes, self.report = classes, report
+        self._folder, self._outcome, self._ids = folder, outcome, ids
+        self._classes, self.classes, self.report = list(classes), classes, report
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{n:,} {status}" for status, n in self.report["counts"].items() if n)
@@ -40,53 +50,92 @@ class Result:
 
     @property
     def scores(self) -> Any:
-        """A Dask array of nodes × classes: the method's own scores, before balancing."""
+        """A Dask array of nodes × classes: the method's own scores, before balancing.
+
+        With ``top_k`` all but each node's best are 0, and a chunk is made dense only when read.
+        """
         import dask.array
 
-        stored = self._outcome.scores
-        reader = _Rows(self._folder, stored, (stored.shape[0], stored.shape[1]), stored.dtype)
-        chunks, meta = (stored.chunk_rows, -1), np.empty((0, 0), stored.dtype)
-        name = f"scores-{unique_name()}"
+        stored, count = self._outcome.arrays["scores"], len(self._classes)
+        reader = _Rows(self._folder, self._outcome, (stored.shape[0], count), stored.dtype)
+        chunks = max(1, min(stored.chunk_rows, _DENSE_CELLS // count)), -1
+        name, meta = f"scores-{unique_name()}", np.empty((0, 0), stored.dtype)
         return dask.array.from_array(reader, chunks, name=name, meta=meta, fancy=False)
 
-    def to_pandas(self, *, ranks: int = 1) -> Any:
+    def to_pandas(self, *, ranks: int | None = None, per_label: int | None = None) -> Any:
         """Load the columns ``id``, ``label``, ``score`` and ``status`` into a DataFrame.
 
-        The Adsorption family adds ``dummy``. With `ranks` above 1, each row's next best classes
-        follow as ``label_2``, ``score_2`` and so on.
-        """
-        return to_pandas(self._tables(ranks))
+        The Adsorption family adds ``dummy``.
 
-    def export(self, path: PathLike, *, ranks: int = 1, overwrite: bool = False) -> None:
-        """Stream the columns of `to_pandas` to a ``.parquet``, ``.tsv`` or ``.csv`` file.
+        Parameters
+        ----------
+        ranks
+            Above 1, each row's next best classes follow as ``label_2``, ``score_2`` and so on.
+            By default it is ``top_k``, or else 1.
+        per_label
+            Instead, list this many of each label's best unseeded nodes by the method's own score,
+            in the columns ``label``, ``rank``, ``id`` and ``score``.
+        """
+        return to_pandas(self._tables(ranks, per_label))
+
+    def export(
+        self,
+        path: PathLike,
+        *,
+        ranks: int | None = None,
+        per_label: int | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Stream the table of `to_pandas` to a ``.parquet``, ``.tsv`` or ``.csv`` file.
 
         The file appears whole or not at all, and replaces another only with `overwrite`.
         """
-        write_tables(path, self._tables(ranks), overwrite=overwrite)
+        write_tables(path, self._tables(ranks, per_label), overwrite=overwrite)
 
-    def _tables(self, ranks: int) -> Iterator[Any]:
-        return as_tables(self._batches(require_count("ranks", ranks)), self._classes)
+    def _tables(
+        self, ranks: int | None, per_label: int | None = None, *, numbered: bool = False
+    ) -> Iterator[Any]:
+        if per_label is None:
+            ranks = require_count("ranks", self.report["top_k"] or 1 if ranks is None else ranks)
+            ranks = min(ranks, self._outcome.arrays["scores"].shape[1])
+            return as_tables(self._batches(ranks, None if numbered else self._ids), self._classes)
+        if ranks is not None:
+            raise UsageError("ranks and per_label ask for different tables. Give one of them.")
+        count, report = require_count("per_label", per_label), self.report
+        rows = min(
+            3 * count * len(self._classes),
+            report["nodes"] * (report["top_k"] or len(self._classes)),
+        )
+        job = f"list {count:,} nodes for each of {len(self._classes):,} labels"
+        require_room(report["plan"]["budget_bytes"], 150 * rows, job, "list fewer")
+        return iter([best_nodes(self._unseeded(), self._classes, count)])
 
-    def _batches(self, ranks: int) -> Iterator[Batch]:
-        outcome, ranks = self._outcome, min(ranks, len(self._classes))
-        for chunk in range(outcome.label.chunk_count):
-            span = outcome.label.chunk_range(chunk)
-            label, score, status, *dummy = (array.read(*span) for array in outcome.arrays[1:])
+    def _spans(self) -> Iterator[tuple[int, int]]:
+        return map(
+            self._outcome.arrays["label"].chunk_range,
+            range(self._outcome.arrays["label"].chunk_count),
+        )
+
+    def _batches(self, ranks: int, ids: StoredIds | None) -> Iterator[Batch]:
+        outcome, dummy = self._outcome, self._outcome.arrays.get("dummy")
+        for span in self._spans():
+            label, score, status = (
+                outcome.arrays[name].read(*span) for name in ("label", "score", "status")
+            )
             labels, scores = label[:, None], score[:, None]
             if ranks > 1:
-                shown = outcome.weighing.shown(outcome.scores.read(*span))
-                rest = _next_best(shown, label, ranks - 1)
+                values, classes = outcome.scores(*span)
+                rest = next_best(outcome.weighing.shown(values, classes), classes, label, ranks - 1)
                 labels, scores = np.hstack([labels, rest[0]]), np.hstack([scores, rest[1]])
-            yield Batch(np.arange(*span), labels, scores, status, dummy[0] if dummy else None)
+            yield Batch(
+                read_ids(ids, *span), labels, scores, status, dummy.read(*span) if dummy else None
+            )
 
-
-def _next_best(scores: Array, label: Array, count: int) -> tuple[Array, Array]:
-    """Rank the classes besides each row's label. One whose score is 0 never reached the row."""
-    scores[(scores == 0) | (label < 0)[:, None]] = -np.inf
-    scores[np.arange(len(label)), label] = -np.inf
-    order = np.argsort(-scores, axis=1, kind="stable")[:, :count]
-    ranked = np.take_along_axis(scores, order, 1)
-    return np.where(ranked > -np.inf, order, -1), ranked
+    def _unseeded(self) -> Iterator[tuple[Any, Array, Array]]:
+        for span in self._spans():
+            scores, classes = self._outcome.scores(*span)
+            scores[self._outcome.arrays["status"].read(*span) == SEED] = 0
+            yield read_ids(self._ids, *span), scores, classes
 
 
 @dataclass(frozen=True)
@@ -94,7 +143,7 @@ class _Rows:
     """What Dask slices. It holds the folder so that the files outlive the `Result`."""
 
     folder: WorkFolder
-    stored: StoredArray
+    outcome: Outcome
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     ndim: int = 2
@@ -102,6 +151,14 @@ class _Rows:
     def __getitem__(self, index: tuple[Any, ...]) -> Array:
         rows = range(self.shape[0])[index[0]]
         if isinstance(rows, int):
-            return np.asarray(self.stored.read(rows, rows + 1)[(0, *index[1:])])
+            return np.asarray(self._read(rows, rows + 1)[(0, *index[1:])])
         first, last = sorted((rows[0], rows[-1])) if rows else (0, -1)
-        return self.stored.read(first, last + 1)[(slice(None, None, rows.step), *index[1:])]
+        return self._read(first, last + 1)[(slice(None, None, rows.step), *index[1:])]
+
+    def _read(self, start: int, stop: int) -> Array:
+        scores, classes = self.outcome.scores(start, stop)
+        if "classes" not in self.outcome.arrays:
+            return scores
+        dense, (rows, slots) = np.zeros((stop - start, self.shape[1]), self.dtype), scores.nonzero()
+        dense[rows, classes[rows, slots]] = scores[rows, slots]
+        return dense

@@ -20,6 +20,8 @@ PIECE_SECONDS = 50e-6
 """What one block's piece for another costs. There are blocks² of them, and threads do not help."""
 LARGEST_BLOCK = 2**20
 """In rows. Larger blocks gain nothing."""
+ENTRY_BYTES = 48
+"""One directed edge while a range of rows is sorted and symmetrized."""
 MOST_NODES = 2**31 - 1
 
 _UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "t": 1000**4}
@@ -77,6 +79,11 @@ class Plan:
         return max(self.stages.values())
 
     @property
+    def entries(self) -> int:
+        """The directed edges that a task can sort."""
+        return max(1, (self.stages["symmetrize"] - TASK_OVERHEAD) // ENTRY_BYTES)
+
+    @property
     def need(self) -> int:
         return self.driver + self.alone
 
@@ -92,15 +99,15 @@ class Plan:
 
     def budget_with(self, task: int) -> int:
         """The budget at which every thread could hold a task of that size."""
-        return _budget_for(self.driver + self.threads * (task + TASK_OVERHEAD))
+        return budget_for(self.driver + self.threads * (task + TASK_OVERHEAD))
 
     def summary(self) -> dict[str, object]:
         """The plan as reports and ``--dry-run`` show it."""
         peaks = {
-            stage: _budget_for(self.driver + self.threads * size)
+            stage: budget_for(self.driver + self.threads * size)
             for stage, size in self.stages.items()
         }
-        peaks |= {"alone": _budget_for(self.driver + self.largest)} if self.largest else {}
+        peaks |= {"alone": budget_for(self.driver + self.largest)} if self.largest else {}
         return {
             "blocks": self.blocks,
             "block_rows": self.rows,
@@ -116,7 +123,7 @@ def _room(budget: int) -> int:
     return int((budget - BASELINE) * USABLE)
 
 
-def _budget_for(arrays: int) -> int:
+def budget_for(arrays: int) -> int:
     return BASELINE + math.ceil(arrays / USABLE) + 1
 
 
@@ -164,7 +171,7 @@ def fit(
         return min(
             plans, key=lambda p: seconds / p.slots + PIECE_SECONDS * max(0, p.blocks**2 - 64)
         )
-    enough = format_bytes(_budget_for(int(least)))
+    enough = format_bytes(budget_for(int(least)))
     where = f" on each worker with {resources.threads} threads" if resources.cluster else ""
     raise BudgetError(
         f"A memory budget of {format_bytes(resources.budget)} is too small to {job}. "
@@ -175,7 +182,7 @@ def fit(
 def require_room(budget: int, size: int, job: str, remedy: str) -> None:
     """Refuse a single step that needs `size` bytes while nothing else runs."""
     if size > max(_room(budget), TASK_OVERHEAD):  # A smaller step is within any job's least budget.
-        enough = format_bytes(_budget_for(size))
+        enough = format_bytes(budget_for(size))
         raise BudgetError(
             f"A memory budget of {format_bytes(budget)} is too small to {job}. "
             f"It needs at least {enough}: pass memory='{enough}' or more, or {remedy}."

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from daskssl.plan.budget import MB, Plan, Resources, fit
+from daskssl.plan.budget import ENTRY_BYTES, MB, Plan, Resources, fit
 
 
 def cell_rows(n: int, k: int) -> int:
@@ -31,8 +31,16 @@ PROBES_A_ROUND = 128
 """For each row. The probes of one round wait on disk."""
 PROBES_HELD = 16
 """For each row of a block, in memory."""
-ENTRY_BYTES = 48
-"""One directed edge while a range of rows is sorted and symmetrized."""
+HUB_ENTRY_BYTES = 36
+"""An edge of a single row that is too long for an ordinary task."""
+ORDER_NODE_BYTES, SAMPLED_EDGE_BYTES = 36, 48
+"""In the task that orders a graph by its edges."""
+PARCEL_UNIT = 256
+"""The plan for reading edges counts a parcel's bytes in these, rather than in rows."""
+
+
+def _ordering(n: int) -> int:
+    return n * ORDER_NODE_BYTES + 32 * MB
 
 
 def _storing(n: int, entries: int) -> dict[str, int]:
@@ -76,6 +84,7 @@ class BuildSizes:
     """Whether distances come in float64 tiles rather than from a product."""
     seeking: bool = False
     reconstructing: bool = False
+    named: bool = False
     b: int = 0
     """Of a b-matching."""
 
@@ -124,6 +133,7 @@ def plan_build(resources: Resources, sizes: BuildSizes) -> Plan:
             if sizes.in_place
             else _ordered_stages(sizes, sample, rows)
         )
+        needs["read"] += sizes.named * rows * 256
         entries = max(rows * k, most)
         needs["search"] += sizes.seeking * (8 * n + 24 * entries)
         needs |= {"regroup": 12 * n + rows * 2 * lists, "weigh": 4 * n + 80 * entries}
@@ -155,12 +165,17 @@ def plan_build(resources: Resources, sizes: BuildSizes) -> Plan:
         stages=stages,
         disk=n * (spooled + 32),
         seconds=1e-7 * n * (row // 4 + 100) * (10 if sizes.by_tiles else 1),
-        largest=(repairing + 32 * MB) * (sizes.b > 0),
+        largest=max((repairing + 32 * MB) * (sizes.b > 0), _ordering(n) * sizes.in_place),
     )
 
 
 def _plan_shuffle(
-    resources: Resources, verb: str, n: int, entries: int, stages: Callable[[int], dict[str, int]]
+    resources: Resources,
+    verb: str,
+    n: int,
+    entries: int,
+    stages: Callable[[int], dict[str, int]],
+    largest: int = 0,
 ) -> Plan:
     """`stages` takes the entries that a block may hold: three times its share."""
     return fit(
@@ -172,11 +187,31 @@ def _plan_shuffle(
         stages=lambda rows: stages(rows * (3 * math.ceil(entries / n) + 2)),
         disk=40 * entries + 32 * n,
         seconds=1e-7 * entries,
+        largest=largest,
     )
 
 
-def plan_import(resources: Resources, *, n: int, entries: int) -> Plan:
-    return _plan_shuffle(resources, "store", n, entries, lambda held: _storing(n, held))
+def plan_reading(resources: Resources, *, reading: int, disk: int) -> Plan:
+    """Plan reading edges, whose number may be unknown. `reading` is what the source holds."""
+    return fit(
+        resources,
+        "read edges",
+        n=2**20,
+        wanted=lambda _: 2**20,
+        driver=lambda _: 0,
+        stages=lambda units: {"read": reading + 50 * MB + units * PARCEL_UNIT},
+        disk=disk,
+        seconds=10,
+    )
+
+
+def plan_import(resources: Resources, *, n: int, entries: int, parcel: int) -> Plan:
+    """Plan storing the `entries` that were read, at most `parcel` of them together."""
+
+    def stages(held: int) -> dict[str, int]:
+        return {"send": 4 * n + 64 * parcel, "order": 4 * n + 24 * held} | _storing(n, held)
+
+    return _plan_shuffle(resources, "store", n, entries, stages, _ordering(n))
 
 
 def plan_reorder(resources: Resources, *, n: int, entries: int, hub: int) -> Plan:

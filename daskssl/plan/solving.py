@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from daskssl.plan.budget import Plan, Resources, fit
 
 MOST_COARSE_CELLS = 1024
+_HUB_ENTRY_BYTES = 40
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class SolveSizes:
     columns: int
     seeds: int
     itemsize: int
+    width: int = 0
+    """The classes that a row keeps, if the scores are sparse."""
     extra: int = 0
     """Bytes that the method needs in a task besides."""
 
@@ -31,12 +34,13 @@ class SolveSizes:
     @property
     def row_bytes(self) -> int:
         """Nine vectors in and out of a sweep, or the float64 arrays that judge the scores."""
-        return self.columns * max(9 * self.itemsize, 40) + self.padded_bytes + 120
+        dense = self.columns * max(9 * self.itemsize, 40) + self.padded_bytes
+        return max(dense, 64 * self.width) + 120
 
     @property
     def entry_bytes(self) -> int:
         """An edge while it is prepared, or with the boundary row that it may bring."""
-        return max(56, 14 + (self.columns + 1) * self.itemsize)
+        return max(56, 14 + max((self.columns + 1) * self.itemsize, 8 * self.width))
 
     def block_bytes(self, rows: int) -> int:
         """The share of a block of `rows` average rows. A block may exceed it by one row."""
@@ -50,7 +54,8 @@ class SolveSizes:
     def vector_bytes(self, boundary: int) -> int:
         """Two generations of conjugate gradients, the scores, and two reviews of them."""
         vectors = (11 * self.n + 7 * boundary) * self.columns * self.itemsize
-        return vectors + (2 * self.padded_bytes + 16) * self.n
+        sparse = (4 * self.n + 2 * boundary) * 8 * self.width + 64 * self.n
+        return max(vectors + (2 * self.padded_bytes + 16) * self.n, sparse)
 
 
 def plan_solve(resources: Resources, sizes: SolveSizes) -> Plan:
@@ -63,8 +68,10 @@ def plan_solve(resources: Resources, sizes: SolveSizes) -> Plan:
     cells = min(MOST_COARSE_CELLS, sizes.cells)
     coarse = cells * (cells + 4 * columns) * 8
     island = 16 * min(n, 1024) ** 2
-    fixed = n // 4 + 32 * sizes.seeds + coarse + island + sizes.hub * sizes.entry_bytes
-    fixed += sizes.extra
+    fixed = n // 4 + 32 * sizes.seeds + coarse + island + sizes.extra
+    hub = sizes.hub * max(
+        _HUB_ENTRY_BYTES, 14 + max((columns + 1) * sizes.itemsize, 8 * sizes.width)
+    )
     worth_a_thread = math.ceil(100_000 * n / (sizes.entries + n))
 
     def plan(split: int) -> Plan:
@@ -74,9 +81,9 @@ def plan_solve(resources: Resources, sizes: SolveSizes) -> Plan:
             n=n,
             wanted=lambda slots: max(worth_a_thread, math.ceil(n / slots)) // split + 1,
             driver=lambda rows: 160 * sizes.seeds + 4 * coarse,
-            stages=lambda rows: {"solve": fixed + sizes.block_bytes(rows + 1)},
+            stages=lambda rows: {"solve": fixed + hub + sizes.block_bytes(rows + 1)},
             disk=sizes.edge_bytes + sizes.vector_bytes(min(sizes.entries, 3 * n)),
-            seconds=2e-9 * sizes.entries * (columns + 4),
+            seconds=2e-9 * sizes.entries * (columns + 2 * sizes.width + 4),
         )
 
     plans = [plan(split) for split in (1, 2, 4, 8, 16)]

@@ -49,7 +49,8 @@ def evaluate(predictions: Any, gold: Any, *, memory: str | int | None = None) ->
     >>> report["accuracy"], report["coverage"]
     (0.5, 0.75)
     """
-    tables, truth = _opener(predictions), Gold(gold, find_resources(memory).budget)
+    truth = Gold(gold, find_resources(memory).budget)
+    tables = _opener(predictions, by_position=truth.by_position)
     tally, best = _Tally(truth), BestScores(np.bincount(truth.numbers))
     for rows in truth.match(tables()):
         best.add(tally.add(rows))
@@ -66,9 +67,9 @@ def evaluate(predictions: Any, gold: Any, *, memory: str | int | None = None) ->
     return report
 
 
-def _opener(predictions: Any) -> Callable[[], Iterable[Any]]:
+def _opener(predictions: Any, *, by_position: bool) -> Callable[[], Iterable[Any]]:
     if isinstance(predictions, Result):
-        return partial(predictions._tables, len(predictions.classes))
+        return partial(predictions._tables, len(predictions.classes), numbered=by_position)
     if isinstance(predictions, str | os.PathLike | Source):
         return partial(read_predictions, as_source(predictions))
     if {"id", "label"} <= set(getattr(predictions, "columns", ())):

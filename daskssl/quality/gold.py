@@ -38,12 +38,12 @@ class Gold:
     """Pairs of a node and a class. `classes` grows as predictions bring others."""
 
     def __init__(self, source: Any, budget: int) -> None:
-        table = read_labeled(source, "gold", None, budget)
+        table = read_labeled(source, "gold", None, budget, named=True)
         size = _GOLD_ROW_BYTES * len(table.ids) + 3 * table.ids.nbytes
         require_room(budget, size, f"hold {len(table.ids):,} gold labels", "give a sample of them")
         nodes, labels = _texts(table.ids).dictionary_encode(), _texts(table.labels)
         self.name, self.warnings, self.ids = table.name, list(table.warnings), nodes.dictionary
-        self.classes = pc.unique(labels).sort()
+        self.classes, self.by_position = pc.unique(labels).sort(), table.by_position
         numbers = pc.index_in(labels, self.classes).to_numpy()
         self._pairs = np.unique(nodes.indices.to_numpy().astype(np.int64) << 32 | numbers)
         self.nodes, self.numbers = self._pairs >> 32, self._pairs.astype(np.int32)

@@ -44,9 +44,9 @@ def _tidily(task: Callable[..., T], *args: Any) -> T:
 class Run:
     """Maps functions over blocks. Get one from `running`."""
 
-    def __init__(self, plan: Plan, folder: Path, pool: ThreadPoolExecutor, bars: Bars) -> None:
+    def __init__(self, plan: Plan, folder: Path, bars: Bars) -> None:
         self.plan, self.folder, self.bars = plan, folder, bars
-        self._pool, self._client = pool, current_client()
+        self._pool, self._client = ThreadPoolExecutor(plan.threads, "daskssl"), current_client()
         self._workers = sorted(self._client.nthreads()) if self._client else []
         self._seconds: Counter[str] = Counter()
 
@@ -58,6 +58,15 @@ class Run:
     def seconds(self) -> dict[str, float]:
         """The time spent in each stage so far."""
         return {stage: round(time / 1e9, 3) for stage, time in self._seconds.items()}
+
+    def replan(self, plan: Plan) -> None:
+        """Go on under another plan, now that more of the sizes are known."""
+        self._pool.shutdown()
+        self.plan, self._pool = plan, ThreadPoolExecutor(plan.threads, "daskssl")
+
+    def room_alone(self, scratch: Scratch) -> int:
+        """Return the bytes that a task may take while no other runs and only `scratch` caches."""
+        return self.plan.alone + self.plan.cache - scratch.capacity
 
     def scratch(self, name: str, capacity: int, *, reread: bool = False) -> Scratch:
         """Make a scratch space. Workers cache it only if it is `reread` by the same blocks."""
@@ -190,8 +199,7 @@ def running(plan: Plan, work: WorkFolder, *, progress: bool) -> Iterator[Run]:
         stack.enter_context(threadpool_limits(1, "blas"))
         bars = Bars(wanted=progress)
         stack.callback(bars.close)
-        pool = ThreadPoolExecutor(plan.threads, "daskssl")
-        run = Run(plan, work.path, pool, bars)
+        run = Run(plan, work.path, bars)
         stack.callback(run._everywhere, _tidily, forget, work.path)
-        stack.callback(pool.shutdown, cancel_futures=True)
+        stack.callback(lambda: run._pool.shutdown(cancel_futures=True))
         yield run

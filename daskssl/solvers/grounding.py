@@ -56,7 +56,7 @@ class Centered(Solution):
         return rows, blocks.vectors.get("reached", 1)[0].searchsorted(component)
 
     def read(self, block: int) -> Scores:
-        (x, noise, _, _), scratch = super().read(block), self.problem.blocks.vectors
+        (x, noise, *_), scratch = super().read(block), self.problem.blocks.vectors
         rows, component = self.components(block)
         (means, unsure), (only,) = scratch.get("means", 2), scratch.get("grounds", 1, 2)
         error = np.where(np.isinf(noise), 0, noise + 1e-7) * np.abs(x).max(axis=1)
@@ -77,7 +77,7 @@ def center(run: Run, solution: Solution, graph: StoredGraph) -> Solution:
 
 def _sum_block(solution: Centered, block: int) -> None:
     """By component, add up d F, d, and d where F is in doubt."""
-    (x, noise, _, _), (rows, component) = Solution.read(solution, block), solution.components(block)
+    (x, noise, *_), (rows, component) = Solution.read(solution, block), solution.components(block)
     present, member = np.unique(component, return_inverse=True)
     shape = len(present), len(x)
     by_degree = scipy.sparse.csr_array(

@@ -1,11 +1,11 @@
 """Which solver runs, and for how long."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from daskssl.errors import UsageError, require_choice, require_count, require_number
 
 SOLVERS = ("auto", "jacobi", "cg")
-TOL = 1e-5
+TOL, SPARSE_TOL = 1e-5, 1e-4
 MAX_ITER = 10_000
 
 
@@ -21,9 +21,23 @@ class Stopping:
 
 
 def choose_stopping(
-    solver: str, tol: float | None, max_iter: int | None, iterations: int | None
+    solver: str,
+    tol: float | None,
+    max_iter: int | None,
+    iterations: int | None,
+    *,
+    sparse: bool = False,
 ) -> Stopping:
     require_choice("solver", solver, SOLVERS)
+    if sparse and iterations is None:
+        if solver == "cg":
+            raise UsageError(
+                "top_k keeps scores sparse, which only Jacobi sweeps can. Leave solver out."
+            )
+        return replace(
+            choose_stopping("jacobi", SPARSE_TOL if tol is None else tol, max_iter, None),
+            itemsize=4,
+        )
     if iterations is None:
         tol = TOL if tol is None else require_number("tol", tol, above=0, below=1)
         max_iter = MAX_ITER if max_iter is None else require_count("max_iter", max_iter)

@@ -35,7 +35,6 @@ class Task:
     method: Method
     seeds: list[Array]
     """Their ascending row numbers, their class numbers and their weights."""
-    classes: int
     probabilities: Features | None
     ties: Array | None
     """How strongly each pair of classes is pulled together."""
@@ -95,8 +94,10 @@ def prepare(
     run.release_memory()
 
     largest = np.ones(sizes.columns - 1)
-    largest[: task.classes] = values.max() if method._signed else 0
-    np.maximum.at(largest, classes, values)
+    dense = len(largest) - method._has_dummy  # Sparse scores leave one column for their totals.
+    largest[:dense] = _GAIN if sizes.width else values.max() if method._signed else 0
+    if not sizes.width:
+        np.maximum.at(largest, classes, values)
     # The correction spreads rounding errors over whole cells, which would drown scores that fade.
     cells = len(job.cells) - 1 if max(most) < _SLOW else 0
     idle = plan.threads * plan.task - TASK_OVERHEAD + max(0, plan.cache - room - sizes.edge_bytes)
@@ -105,9 +106,7 @@ def prepare(
         sums = np.add.reduceat(values, np.flatnonzero(np.diff(seed_rows, prepend=-1)))
         totals = float(sums.min()), float(sums.max())
     gains, probed = _GAIN / largest, min(least) < _SLOW
-    problem = Problem(
-        blocks, dtype, task.classes, gains, probed, totals, cells, idle, method._signed
-    )
+    problem = Problem(blocks, dtype, dense, gains, probed, totals, cells, idle, method._signed)
     if task.ties is not None and sweeps_only:
         blocks.lasting.put("ties", [task.ties])
         problem = replace(problem, tied=True)
@@ -177,6 +176,7 @@ def _survey(job: _Job, block: int) -> int:
     blocks, method = job.blocks, job.method
     indptr, columns, weights, outside = _read_block(job, block)
     needed = bits.members(outside).astype(np.int32)
+    del outside
     blocks.set_route(block, needed, *boundary.owed_rows(indptr, columns, blocks.cuts, block))
 
     order, component, seeds = _find_seeds(job, block)
@@ -210,6 +210,7 @@ def _assemble(job: _Job, block: int) -> tuple[float, float, bool]:
 
     p = np.empty(len(weights), job.dtype)
     strength = rows.transitions(indptr, columns, weights, coupling, p)
+    del weights, coupling
     system = job.method._system(Nodes(degree, members.seeded, entropy, given), strength)
     free = cells[:size] > 0
     m = np.where(system.m > 0, system.m, 1)
@@ -222,7 +223,7 @@ def _assemble(job: _Job, block: int) -> tuple[float, float, bool]:
     blocks.lasting.put(f"scale-{block}", [scale, degree])
     blocks.lasting.put(f"cells-{block}", [cells])
 
-    solution = probe_solution(blocks.positions(block)).astype(job.dtype)[:, None]
+    solution = probe_solution(blocks.positions(block)).astype(job.dtype, copy=False)[:, None]
     minus_b = np.empty((size, 1), job.dtype)
     sweeps.residual(operator, solution, np.zeros_like(minus_b), minus_b, np.zeros((2, WIDTH)))
     dense, fixed = -minus_b, solution[:size] * ~free[:, None]

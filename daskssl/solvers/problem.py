@@ -55,6 +55,8 @@ class Problem:
     tied: bool = False
     """Whether the classes pull at each other by ``ties`` instead, as in the paper's own sweeps."""
     rhs: str = "b"
+    starts: str = ""
+    """What the keys of the fixed values and of the seeds begin with."""
 
     @property
     def solved(self) -> int:
@@ -145,6 +147,8 @@ def shares_of(mass: Array, shifts: Array) -> Array:
 
 def probe_solution(positions: Array) -> Array:
     """Values between 1 and 2 that look random, and that any block can compute for any row."""
-    z = (positions.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-    return np.asarray(1 + (z >> np.uint64(44)) / 2**20)
+    z = positions.astype(np.uint32)
+    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 0x9E3779B1)):
+        z ^= z >> shift
+        z *= np.uint32(factor)
+    return np.asarray(1 + (z >> 12).astype(np.float32) / 2**20)

@@ -17,6 +17,10 @@ class Scores(NamedTuple):
     dummy: Array | None
     decided: Array | None
     """The class that the method itself gives each row, or -1 to leave that to the scores."""
+    classes: Array | None = None
+    """Those of the values, or -1, if each row has only some."""
+    cut: Array | None = None
+    """The share of each such row that its last sweep left out."""
 
 
 @dataclass(frozen=True)

@@ -80,12 +80,7 @@ class Course:
             residual = self.relative(self.solver.norms)
             if residual > _ASTRAY and stopping.itemsize == 4 and stopping.solver == "cg":
                 raise NeedsFloat64
-            done = math.log(max(residual, stopping.tol)) / math.log(stopping.tol)
-            self.sweeper.run.bars.show(
-                "iterate",
-                self.iterations / stopping.max_iter if stopping.fixed else max(0, done),
-                f"iteration {self.iterations}, residual {residual:.1e}",
-            )
+            show_progress(self.sweeper.run, stopping, self.iterations, residual)
 
     def review(self) -> "_Stage":
         """Measure the residual afresh, since the solver's own figure drifts with rounding."""
@@ -134,6 +129,12 @@ class Course:
         return best, None
 
 
+def show_progress(run: Run, stopping: Stopping, iterations: int, residual: float) -> None:
+    done = max(0, math.log(max(residual, stopping.tol)) / math.log(stopping.tol))
+    done = iterations / stopping.max_iter if stopping.fixed else done
+    run.bars.show("iterate", done, f"iteration {iterations}, residual {residual:.1e}")
+
+
 def solve(
     run: Run, problem: Problem, stopping: Stopping, balance: Balance, entries: int
 ) -> Solution:
@@ -150,7 +151,7 @@ def solve(
 
 
 def _begin(problem: Problem, which: str, new: str, block: int) -> None:
-    x = problem.known(block, which)
+    x = problem.known(block, problem.starts + which)
     problem.blocks.write(new, block, [x], [x])
 
 

@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,43 @@ def array_specs(nodes: int, entries: int, cells: int) -> dict[str, tuple[tuple[i
     }
 
 
+def _id_specs(nodes: int, size: int) -> dict[str, tuple[tuple[int], str]]:
+    return {"id_offsets": ((nodes + 1,), "int64"), "id_bytes": ((size,), "uint8")}
+
+
+@dataclass(frozen=True)
+class StoredIds:
+    """The nodes' names in UTF-8, by the user's row."""
+
+    offsets: StoredArray
+    data: StoredArray
+    kind: str
+    """``"text"``, or ``"integer"`` if they came as such."""
+
+    @property
+    def count(self) -> int:
+        return self.offsets.shape[0] - 1
+
+    def read(self, start: int, stop: int) -> tuple[Array, Array]:
+        """Return offsets (from 0) and bytes."""
+        offsets = self.offsets.read(start, stop + 1)
+        return offsets - offsets[0], self.data.read(offsets[0], offsets[-1])
+
+    def linked_into(self, folder: Path) -> "StoredIds":
+        """Return a copy that outlasts the store. Where links can be made, it takes no room."""
+        arrays = [replace(a, path=folder / a.path.name) for a in (self.offsets, self.data)]
+        for old, new in zip((self.offsets, self.data), arrays, strict=True):
+            shutil.copytree(old.path, new.path, copy_function=_link)
+        return StoredIds(arrays[0], arrays[1], self.kind)
+
+
+def _link(old: str, new: str) -> None:
+    try:
+        Path(new).hardlink_to(old)
+    except OSError:
+        shutil.copyfile(old, new)
+
+
 @dataclass(frozen=True)
 class StoredGraph:
     """A symmetric CSR matrix over positions; ``order[position]`` is the user's row."""
@@ -41,6 +78,7 @@ class StoredGraph:
     weights: StoredArray
     component: StoredArray
     cells: StoredArray
+    ids: StoredIds | None
 
     @property
     def nodes(self) -> int:
@@ -84,7 +122,9 @@ def open_store(path: Path) -> tuple[dict[str, Any], StoredGraph]:
             cause = "has no readable manifest, so its build did not finish or it is damaged"
         else:
             cause = "is not a daskssl graph"
-        raise DataError(f"{path} {cause}. Check the path, or make a graph there with `build`.")
+        raise DataError(
+            f"{path} {cause}. Check the path, or make a graph there with `build` or `import`."
+        )
     found = manifest.get("format_version")
     if isinstance(found, int) and found > FORMAT_VERSION:
         raise DataError(
@@ -99,7 +139,12 @@ def open_store(path: Path) -> tuple[dict[str, Any], StoredGraph]:
     specs = array_specs(manifest["nodes"], manifest["entries"], manifest["cells"])
     data = path / manifest["data"]
     arrays = {name: StoredArray.open(data / name, *spec) for name, spec in specs.items()}
-    return manifest, StoredGraph(**arrays)
+    ids = None
+    if about := manifest.get("ids"):
+        specs = _id_specs(manifest["nodes"], about["bytes"])
+        offsets, text = (StoredArray.open(data / name, *spec) for name, spec in specs.items())
+        ids = StoredIds(offsets, text, about["kind"])
+    return manifest, StoredGraph(**arrays, ids=ids)
 
 
 def check_target(path: Path, *, overwrite: bool) -> None:
@@ -126,12 +171,15 @@ class Draft:
     data: Path
     overwrite: bool
 
-    def create(self, nodes: int, entries: int, cells: int) -> StoredGraph:
+    def create(
+        self, nodes: int, entries: int, cells: int, ids: tuple[str, int] | None
+    ) -> StoredGraph:
+        """`ids` is their kind and their bytes."""
         create_group(self.data)
-        specs = array_specs(nodes, entries, cells)
-        return StoredGraph(
-            **{name: StoredArray.create(self.data / name, *spec) for name, spec in specs.items()}
-        )
+        specs = array_specs(nodes, entries, cells) | (_id_specs(nodes, ids[1]) if ids else {})
+        arrays = {name: StoredArray.create(self.data / name, *spec) for name, spec in specs.items()}
+        names = StoredIds(arrays.pop("id_offsets"), arrays.pop("id_bytes"), ids[0]) if ids else None
+        return StoredGraph(**arrays, ids=names)
 
     def commit(self, graph: StoredGraph, **fields: Any) -> None:
         """Publish the manifest, then remove the arrays of the graph that it replaces."""
@@ -143,6 +191,11 @@ class Draft:
             "nodes": graph.nodes,
             "entries": graph.entries,
             "cells": graph.cells.shape[0] - 1,
+            **(
+                {"ids": {"kind": ids.kind, "bytes": ids.data.shape[0]}}
+                if (ids := graph.ids)
+                else {}
+            ),
             **fields,
         }
         if _find_manifest(self.path) is not None:

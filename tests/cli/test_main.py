@@ -49,6 +49,45 @@ def test_flags_reach_the_library():
     assert (report["priors"], report["iterations"]) == ([0.125, 0.125, 0.25, 0.5], 3)
 
 
+@pytest.mark.parametrize(
+    ("flags", "key", "value"),
+    [
+        (
+            "--edges b-matching -k 4 --solver bp",
+            "edges",
+            {"kind": "BMatching", "b": 4, "solver": "bp"},
+        ),
+        ("--edges epsilon --radius 3.5 --weights llr", "weights", {"kind": "LLR"}),
+        ("--metric minkowski -p 3", "p", 3),
+        ("--metric scipy.spatial.distance:cdist", "metric", "function cdist"),
+        ("--kernel sklearn.metrics.pairwise:rbf_kernel", "metric", "kernel rbf_kernel"),
+    ],
+)
+def test_every_kind_of_graph_has_its_flags(flags, key, value):
+    assert json.loads(run(f"build x.npy g.zarr {flags} --json").stdout)["settings"][key] == value
+    assert "500" in run("info g.zarr").stdout
+
+
+def test_import_label_evaluate(truth, tmp_path):
+    w = daskssl.build_graph("x.npy", "built.zarr").to_scipy().tocoo()
+    pd.DataFrame({"a": w.row, "b": w.col, "w": w.data}).to_csv("edges.csv.gz", index=False)
+    pd.DataFrame({"id": range(500), "label": truth}).to_csv("gold.csv", index=False)
+    (tmp_path / "pairs.tsv").write_text("c0\tc1\n")
+    assert "edges are read" in run("import edges.csv.gz g.zarr --dry-run").stdout
+    assert "pruned edges" in run("import edges.csv.gz g.zarr --select a,b,w --prune 8").stdout
+    run(f"{LABEL} --method maddl --similarity pairs.tsv --mu4 0.001 --top-k 2")
+    assert "first 2 labels" in run("evaluate p.csv --gold gold.csv").stdout
+    assert json.loads(run("evaluate p.csv --gold gold.csv --json").stdout)["accuracy"] > 0.9
+    run(f"{LABEL} --per-label 3 --overwrite")
+    assert len(pd.read_csv("p.csv")) == 12
+
+
+def test_match_writes_the_pairs():
+    np.save("y.npy", np.load("x.npy")[::-1])
+    assert json.loads(run("match x.npy y.npy --out m.tsv --json").stdout)["cost"] == 0
+    assert list(pd.read_csv("m.tsv", sep="\t")["right"]) == list(range(500))[::-1]
+
+
 def test_not_converging_exits_4_and_keeps_the_partial_result():
     run("build x.npy g.zarr")
     done = run(f"{LABEL} --max-iter 2 --json", code=4)
@@ -64,7 +103,13 @@ def test_not_converging_exits_4_and_keeps_the_partial_result():
         ("build x.npy h.zarr -k 500", 2, "at most 499"),
         ("build x.npy h.zarr --memory 50MB", 2, "at least"),
         ("build x.npy h.zarr --weights binary --sigma 1", 2, "no effect"),
-        ("build seeds.tsv h.zarr", 3, "numpy.save"),
+        ("build seeds.tsv h.zarr --id-column 0", 3, "which hold the features"),
+        ("build x.npy h.zarr --separator tab", 2, "no effect on a .npy file"),
+        ("build x.npy h.zarr --edges epsilon", 2, "needs --radius"),
+        ("build x.npy h.zarr --radius 1", 2, "--edges epsilon"),
+        ("build x.npy h.zarr --metric nowhere:f", 2, "cannot be imported"),
+        (f"{LABEL} --method maddl", 2, "needs --similarity"),
+        (f"{LABEL} --method poisson --beta 3", 2, "no effect on poisson"),
         ("info x.npy", 3, "not a daskssl graph"),
         (f"{LABEL} --mu2 1", 2, "--method mad"),
         (f"{LABEL} --balance some", 2, "cat=0.9"),

@@ -83,7 +83,7 @@ def group(folder):
         (lambda _: "s3://bucket/x.zarr", "local or shared disk"),
         (lambda f: f / "missing.npy", "missing.npy: No such file"),
         (lambda f: saved(f, X.astype(object)), "x.npy is not"),
-        (lambda f: f, "not a Zarr array"),
+        (lambda f: f, "has no files"),
         (truncated, "x.npy is not a whole"),
         (group, "group holding embeddings"),
     ],

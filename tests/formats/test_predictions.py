@@ -67,7 +67,7 @@ def test_a_failed_export_leaves_the_earlier_file(result, tmp_path):
     path = tmp_path / "out" / "p.csv"
     result.export(path)
     before = path.read_bytes()
-    (result._outcome.status.path / "c" / "1").unlink()
+    (result._outcome.arrays["status"].path / "c" / "1").unlink()
     with pytest.raises(daskssl.DataError, match="missing"):
         result.export(path, overwrite=True)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]

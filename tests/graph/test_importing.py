@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import scipy.sparse
 import sparse
+from sklearn.neighbors import kneighbors_graph
 
 import daskssl
 from daskssl.graph import symmetrize
+from daskssl.plan.budget import Plan
 from tests.samples import random_graph
 
 ROUTES = {
@@ -40,19 +42,51 @@ def test_directed_entries_combine_by_the_rule(seed, scheduler, new_store, limit)
     assert given.nnz == 500  # The input is as it was.
 
 
-def test_a_range_with_hubs_is_done_in_spans(load, monkeypatch):
-    monkeypatch.setattr(symmetrize, "ENTRY_BYTES", 10**5)
-    w = random_graph(np.random.default_rng(0), 300)
+@pytest.mark.parametrize("repeats", ["sum", "max"])
+@pytest.mark.parametrize("prune", [None, 2])
+def test_repeats_and_pruning_follow_their_rules(repeats, prune, new_store, limit):
+    limit(10)
+    random, w = np.random.default_rng(0), np.zeros((30, 30))
+    ends, weights = tuple(random.integers(30, size=(2, 400))), random.integers(1, 9, 400)
+    {"sum": np.add, "max": np.maximum}[repeats].at(w, ends, weights)
+    w = np.maximum(w, w.T) * (1 - np.eye(30))
+    kept = np.argsort(np.argsort(-w, axis=1, kind="stable"), axis=1) < (prune or 30)
+    given = scipy.sparse.coo_array((weights, ends), (30, 30))
+    graph = daskssl.import_graph(given, new_store(), repeats=repeats, prune=prune)
+    np.testing.assert_array_equal(graph.to_scipy().toarray(), w * (kept | kept.T))
+    assert graph.report.get("pruned_edges", 0) == np.count_nonzero(w) / 2 - graph.report["edges"]
+
+
+@pytest.mark.parametrize(("rule", "message"), [("repeats", "1 times"), ("self_loops", "itself")])
+def test_repeats_and_loops_can_be_refused(rule, message, new_store):
+    given = scipy.sparse.coo_array(([1, 1, 1], ([0, 0, 1], [1, 1, 1])), (2, 2))
+    with pytest.raises(daskssl.DataError, match=message):
+        daskssl.import_graph(given, new_store(), **{rule: "refuse"})
+
+
+def test_hubs_too_heavy_for_a_task_are_done_alone(load, monkeypatch):
+    monkeypatch.setattr(Plan, "entries", 400)
+    w = random_graph(np.random.default_rng(0), 600)
     w[:3, 3:] = w[3:, :3] = 1
     np.testing.assert_array_equal(load(w).to_scipy().toarray(), w)
 
 
 def test_a_hub_beyond_the_budget_is_refused(load, monkeypatch):
-    monkeypatch.setattr(symmetrize, "ENTRY_BYTES", 10**7)
+    monkeypatch.setattr(Plan, "entries", 100)
+    monkeypatch.setattr(symmetrize, "HUB_ENTRY_BYTES", 10**7)
     w = np.zeros((300, 300))
     w[0, 1:] = 1
     with pytest.raises(daskssl.BudgetError, match=r"299 edges.*memory='\d+MB'"):
         load(w, memory="1GB")
+
+
+def test_a_shuffled_graph_gets_a_locality_order(load, limit, scheduler):
+    w = kneighbors_graph(np.random.default_rng(0).random((6000, 2)), 6)
+    limit(1500)
+    graph = load(w)
+    assert (graph.to_scipy() != w.maximum(w.T)).nnz == 0
+    plan = daskssl.propagate(graph, {0: 0, 1: 1}, daskssl.LGC(1)).report["plan"]
+    assert plan["boundary_rows"] < 0.3 * 6000  # As given, nearly every other block needs each row.
 
 
 def test_a_graph_without_edges_can_be_labeled(load):

@@ -76,7 +76,7 @@ def match(
     need += max(side.reading + side.held for side in sides) + 2**25
     require_room(budget, need, f"match {n:,} points with {m:,}", "match them in parts")
     if right is not None:
-        costs = _distances(*sides, choose_metric(metric or "euclidean", p))
+        costs = _distances(sides[0], sides[1], choose_metric(metric or "euclidean", p))
     elif metric is None and p is None:
         costs = _read_costs(sides[0], -np.inf if maximize else np.inf)
     else:

@@ -65,7 +65,7 @@ def _rescan(
     layout, jitter, own = candidates.layout, candidates.jitter, candidates.own(prices, block)
     (reach, rows), seeker = (
         _next_reach(own, jitter),
-        Seeker(layout, *layout.scratch.get(key, 1), jitter),
+        Seeker(layout, layout.scratch.get(key, 1)[0], jitter),
     )
     points, tiles = layout.read_block(block, 0)
     if effort and len(rows):

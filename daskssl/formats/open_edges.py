@@ -1,0 +1,42 @@
+"""Tells the forms of edges apart."""
+
+import os
+from dataclasses import replace
+
+from dask.base import is_dask_collection
+
+from daskssl.errors import file_errors
+from daskssl.formats import sparse_features
+from daskssl.formats.edge_lists import open_edge_list
+from daskssl.formats.edges import EdgeSource
+from daskssl.formats.features import open_features
+from daskssl.formats.frames import is_frame
+from daskssl.formats.matrices import from_rows, open_matrix
+from daskssl.formats.matrix_market import open_matrix_market
+from daskssl.formats.source import ALL_OPTIONS, Source
+from daskssl.formats.tables import is_parquet
+from daskssl.formats.zarr_features import from_element
+from daskssl.formats.zarr_stores import open_element
+from daskssl.store.paths import local_path
+
+
+def open_edges(source: Source, budget: int) -> EdgeSource:
+    if is_frame(source.path):
+        return open_edge_list(source)
+    if not isinstance(source.path, str | os.PathLike):
+        source.refuse(ALL_OPTIONS, "a matrix")
+        lazy = is_dask_collection(source.path)
+        return from_rows(open_features(source.path)) if lazy else open_matrix(source.path)
+    if found := open_element(source, "edges", ("obsp/connectivities",)):
+        return from_rows(from_element(*found, budget))
+    path = local_path(source.path, "edges")
+    if path.suffix.lower() == ".npz":
+        source.refuse(ALL_OPTIONS, "a .npz file")
+        with file_errors(path):
+            rows = sparse_features.stream_npz(path)
+            if rows:
+                return from_rows(rows)
+            matrix = open_matrix(sparse_features.load_npz(path, budget), str(path))
+        return replace(matrix, reading=24 * (matrix.entries or 0))
+    is_text = path.is_file() and not is_parquet(path)
+    return (is_text and open_matrix_market(path, source)) or open_edge_list(source)

@@ -1,0 +1,152 @@
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import daskssl
+from daskssl import Source
+from tests import reference
+
+X = np.random.default_rng(0).integers(0, 800, (90, 4)) / 8
+IDS = [f"{i:03}" for i in range(90)]
+WIDE = pd.DataFrame(X, columns=list("abcd")).assign(id=IDS)[["id", *"abcd"]]
+
+
+def listed(dtype="f4", fixed=False, rows=slice(None), name="id", x=X):
+    lists = pa.FixedSizeListArray.from_arrays(pa.array(x.astype(dtype).ravel()), 4)
+    lists = lists if fixed else lists.cast(pa.list_(lists.type.value_type))
+    return pa.table({"title": ["some text"] * 90, "vector": lists, name: IDS})[rows]
+
+
+def parquet(folder, table, name="x.parquet"):
+    (folder / name).parent.mkdir(exist_ok=True)
+    table = table if isinstance(table, pa.Table) else pa.Table.from_pandas(table)
+    pq.write_table(table, folder / name, row_group_size=20)
+    return folder / name
+
+
+def parts(folder):
+    for number, rows in ((9, slice(0, 31)), (10, slice(31, 31)), (11, slice(31, 90))):
+        parquet(folder, listed(rows=rows), f"parts/{number}.parquet")
+    return folder / "parts"
+
+
+def text(folder, content):
+    (folder / "x.csv").write_text(content)
+    return folder / "x.csv"
+
+
+ROUTES = {
+    "lists": lambda f: parquet(f, listed()),
+    "fixed lists of float16": lambda f: parquet(f, listed("f2", fixed=True)),
+    "lists of float64, own id": lambda f: Source(parquet(f, listed("f8", name="doc")), id="doc"),
+    "folder": parts,
+    "glob": lambda f: parts(f) / "*.parquet",
+    "columns": lambda f: parquet(f, WIDE),
+    "index": lambda f: parquet(f, WIDE.set_index("id").rename_axis(None)),
+    "csv": lambda f: text(f, WIDE.to_csv(index=False)),
+    "csv with decimal commas": lambda f: text(f, WIDE.to_csv(index=False, sep=";", decimal=",")),
+    "tsv without a header": lambda f: Source(
+        text(f, WIDE.to_csv(index=False, header=False, sep="\t")), id=0
+    ),
+    "csv of unnamed columns": lambda f: text(f, pd.DataFrame(X, IDS).to_csv()),
+    "csv of lists": lambda f: text(
+        f, pd.DataFrame({"id": IDS, "v": X.tolist()}).to_csv(index=False)
+    ),
+    "select": lambda _: Source(WIDE.assign(label=1), select=list("abcd")),
+    "pandas": lambda _: WIDE.set_index("id"),
+    "arrow": lambda _: listed(),
+    "dask": lambda _: dd.from_pandas(WIDE, npartitions=4),
+}
+
+
+def check(graph):
+    np.testing.assert_allclose(graph.to_scipy().toarray(), reference.knn_graph(X, 4), rtol=1e-6)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_every_route_gives_the_same_graph_and_ids(route, build, limit, tmp_path):
+    limit(40)
+    check(graph := build(ROUTES[route](tmp_path), 4))
+    assert list(graph.ids()) == IDS
+
+
+@pytest.mark.parametrize("route", ["folder", "dask"])
+def test_on_every_scheduler(route, scheduler, build, tmp_path):
+    check(build(ROUTES[route](tmp_path), 4))
+
+
+def test_without_ids_rows_are_numbered(build, tmp_path):
+    for source in (
+        text(tmp_path, pd.DataFrame(X).to_csv(index=False, header=False)),
+        pd.DataFrame(X),
+    ):
+        check(graph := build(source, 4))
+        assert graph.report["ids"] == "row numbers"
+
+
+def with_row(value):
+    vectors = X.tolist()
+    vectors[77] = value
+    return pa.table({"id": IDS, "vector": vectors})
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (
+            lambda f: parquet(f, with_row([1, np.nan, 1, 1])),
+            r"x.parquet, row 77: .*id '077' has nan",
+        ),
+        (lambda f: parquet(f, with_row([1, None, 1, 1])), "id '077' has nan as feature 1"),
+        (lambda f: parquet(f, with_row([1.0])), "x.parquet.*id '077' has 1 features where .* 4"),
+        (lambda f: parquet(f, with_row(None)), "id '077' has 0 features"),
+        (
+            lambda f: text(f, WIDE.to_csv(index=False) + "z,1,inf,1,1\n"),
+            "line 92: .*id 'z' has 'inf'",
+        ),
+        (lambda f: text(f, WIDE.to_csv(index=False) + "z,1,,1,1\n"), "line 92: .*has ''"),
+        (lambda f: text(f, WIDE.to_csv(index=False) + "005,1,1,1,1\n"), "the id '005' twice"),
+        (lambda f: text(f, WIDE.to_csv(index=False, header=False)), "--id-column"),
+        (lambda _: WIDE.assign(id=None), "no id"),
+        (lambda _: WIDE.assign(id=np.arange(90.0)), "ids of type double"),
+        (lambda _: WIDE.assign(label=3), "must not be a feature"),
+        (lambda _: listed(name="doc"), r"holds the ids.*\['title', 'doc'\]"),
+        (lambda _: Source(WIDE, select="e"), "no column 'e'"),
+        (lambda _: WIDE[:0], "is empty"),
+        (lambda _: pa.table({"v": [np.zeros(100_001)] * 20}), "100,001 features"),
+        (lambda f: text(f, "").rename(f / "x.parquet"), "x.parquet is empty"),
+    ],
+)
+def test_bad_tables_name_the_file_and_the_row(make, message, build, limit, tmp_path):
+    limit(40)
+    with pytest.raises(daskssl.Error, match=message):
+        build(make(tmp_path))
+
+
+def test_bad_rows_may_be_rejected(build, tmp_path):
+    source = Source(parquet(tmp_path, with_row(None)), max_bad_rows=1, rejects=tmp_path / "bad.tsv")
+    with pytest.warns(UserWarning, match="1 bad rows"):
+        assert list(build(source).ids()) == IDS[:77] + IDS[78:]
+    assert list(pd.read_csv(tmp_path / "bad.tsv", sep="\t")["line"]) == [77]
+
+
+ALPHABET = [*"ab07 ,;|\t\n\r\"'=+-@#%\\.é日", "NA", "null", "\u00a0", "1e3"]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_ids_and_labels_survive_every_format(seed, build, new_store, tmp_path):
+    random = np.random.default_rng(seed)
+    ids = list({"".join(random.choice(ALPHABET, random.integers(1, 6))): 0 for _ in range(60)})
+    path = tmp_path / f"p{['.csv', '.tsv', '.parquet'][seed % 3]}"
+    graph = build(pa.table({"id": ids, "v": X[: len(ids)].tolist()}), 3)
+    first = daskssl.propagate(graph, dict(zip(ids, ids[::-1], strict=True)))
+    first.export(path)
+    again = daskssl.propagate(graph, path).to_pandas()
+    assert (list(again["id"]), list(again["label"])) == (ids, ids[::-1])
+    assert daskssl.evaluate(again.drop(columns="status"), path)["accuracy"] == 1
+    as_edges = daskssl.import_graph(Source(path, select=["id", "label"]), new_store(), nodes=path)
+    assert (list(as_edges.ids()), as_edges.report["edges"]) == (ids, len(ids) // 2)
+    assert list(build(Source(path, select="score"), 3).ids()) == ids
