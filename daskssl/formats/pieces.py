@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from daskssl.errors import DataError, file_errors
@@ -14,8 +15,8 @@ _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
 
 
 def count_lines(text: bytes) -> int:
-    returns = text.count(b"\r")
-    return text.count(b"\n") + (returns and returns - text.count(b"\r\n"))
+    feeds = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+    return feeds + (b"\r" in text and text.count(b"\r") - text.count(b"\r\n"))
 
 
 def pieces(path: Path, encoding: str | None, size: int = 0) -> Iterator[tuple[int, bytes]]:
@@ -42,7 +43,7 @@ def pieces(path: Path, encoding: str | None, size: int = 0) -> Iterator[tuple[in
 def _last_end(text: bytes) -> int:
     """Find the last line end that is not within quotes, nor perhaps half of a CR LF."""
     last = end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
-    odd = text.count(b'"', 0, end) % 2
+    odd = b'"' in text and text.count(b'"', 0, end) % 2
     for _ in range(1000):  # If it lies further back, the quote is a stray one, as in 5" disk.
         if not odd:
             return end

@@ -147,7 +147,8 @@ class TextFile:
     def _tidy(self, line: int, text: bytes) -> tuple[bytes, bool]:
         """Blank the comments, join runs of separating spaces, and mark quoted values if need be."""
         patterns = _patterns(self.separator, several=self.width > 1)
-        if any(text.startswith(c) or b"\n" + c in text or b"\r" + c in text for c in (b"#", b"%")):
+        signs = [sign for sign in (b"#", b"%") if sign in text]
+        if any(text.startswith(c) or b"\n" + c in text or b"\r" + c in text for c in signs):
             text = patterns.comment.sub(rb"\1", text)
         untidy = (b"  ", b"\t", b"\n ", b"\r ", b" \n", b" \r")
         if self.separator == " " and (text.startswith(b" ") or any(c in text for c in untidy)):

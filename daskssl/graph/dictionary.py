@@ -18,7 +18,7 @@ from daskssl.errors import BudgetError, DataError
 from daskssl.formats.ids import from_names, to_names
 from daskssl.graph.write import Piece
 from daskssl.kernels.jit import Array
-from daskssl.kernels.names import Names, number_names, partitions_of, spread_slots
+from daskssl.kernels.names import Names, deal_names, number_names, spread_slots
 from daskssl.plan.budget import MOST_NODES, Plan, format_bytes
 from daskssl.runtime.run import Run
 from daskssl.store.scratch import Scratch
@@ -58,14 +58,11 @@ class Dictionary:
         count = max(-(-8 * text_bytes // plan.task), min(plan.slots, text_bytes // 2**22 + 1))
         return cls(scratch, min(count, _MOST_PARTITIONS))
 
-    def deal(self, parcel: str, texts: Any, order: Array | None = None) -> None:
-        """Take a parcel's names, which come in the given `order` of `texts`."""
-        owners = partitions_of(to_names(texts), self.partitions)
-        owners = owners if order is None else owners[order]
-        places = np.argsort(owners, kind="stable")
-        texts = texts.take(places if order is None else order[places])
-        cuts = np.cumsum([0, *np.bincount(owners, minlength=self.partitions)]).tolist()
-        parts = (part for a, b in pairwise(cuts) for part in to_names(texts[a:b]))
+    def deal(self, parcel: str, texts: Any, runs: int = 1) -> None:
+        """Take a parcel's names. If they are several `runs`, those take turns."""
+        owners, cuts, (offsets, data) = deal_names(to_names(texts), runs, self.partitions)
+        spans = (offsets[a : b + 1] for a, b in pairwise(cuts.tolist()))
+        parts = (part for span in spans for part in (span - span[0], data[span[0] : span[-1]]))
         self.scratch.put(f"names-{parcel}", parts)
         self.scratch.put(f"owners-{parcel}", [owners])
 

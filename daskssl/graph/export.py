@@ -30,6 +30,17 @@ def cut_rows(graph: StoredGraph, row_cost: int, entry_cost: int, blocks: int) ->
     return np.union1d(cuts, [0, graph.nodes])
 
 
+def find_hubs(graph: StoredGraph, least: int) -> tuple[Array, Array]:
+    """Return the positions of the rows with more than `least` entries, and how many they have."""
+    found = []
+    for start in range(0, graph.nodes, graph.indptr.chunk_rows):
+        stop = min(graph.nodes, start + graph.indptr.chunk_rows)
+        degrees = np.diff(graph.indptr.read(start, stop + 1))
+        found.append([start + np.flatnonzero(degrees > least), degrees[degrees > least]])
+    positions, degrees = np.concatenate(found, axis=1)
+    return positions, degrees
+
+
 def as_dask_array(
     graph: StoredGraph, path: Path, hub: int, memory: object, scratch: PathLike | None
 ) -> Any:

@@ -122,7 +122,9 @@ def _rank_groups(pairs: Array, count: int) -> Array:
             (counts[apart], tuple(pairs[:, apart])), (len(volumes),) * 2
         )
         del pairs, counts, apart
-        roots = np.arange(len(volumes), dtype=np.int32)
+        roots, idle = np.arange(len(volumes), dtype=np.int32), np.diff(links.indptr) == 0
+        idle[links.indices] = False
+        roots[idle] = idle.argmax()  # Groups without links go together, so that levels shrink.
         join_links(roots, closest_groups(links.indptr, links.indices, links.data, volumes))
         point_at_roots(roots)
         parents.append((np.cumsum(roots == np.arange(len(roots)), dtype=np.int32) - 1)[roots])

@@ -119,9 +119,7 @@ def _read_part(
         dictionary.scratch.put(f"weights-{key}", [weights.astype(np.float32)])
         if isinstance(firsts[0], pa.Array):
             texts, firsts, seconds = pa.concat_arrays([*firsts, *seconds]), (), ()
-            dictionary.deal(
-                key, texts, np.arange(len(texts), dtype=np.int32).reshape(2, -1).T.ravel()
-            )
+            dictionary.deal(key, texts, runs=2)
             del texts
         else:
             ends = np.column_stack([np.concatenate(firsts), np.concatenate(seconds)])

@@ -4,7 +4,7 @@ import numpy as np
 
 from daskssl.kernels.jit import Array, kernel
 
-_VOTERS = 24
+_VOTERS = 16
 """A node with more neighbors asks an even sample of them."""
 
 

@@ -26,22 +26,51 @@ def _hash(names: Names, i: int) -> np.uint64:
 
 
 @kernel
-def partitions_of(names: Names, count: int) -> Array:
-    out = np.empty(len(names.offsets) - 1, np.uint16)
-    for i in range(len(out)):
-        out[i] = (_hash(names, i) >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)
-    return out
+def deal_names(names: Names, runs: int, count: int) -> tuple[Array, Array, Names]:
+    """Sort names into `count` partitions by their hashes.
+
+    They come in `runs` of equal length, which take turns. Returns the partition of each name in its
+    turn, the partitions' offsets in names, and the names.
+    """
+    total, length = len(names.offsets) - 1, (len(names.offsets) - 1) // runs
+    owners, starts = np.empty(total, np.uint16), np.zeros((2, count + 2), np.int64)
+    for turn in range(total):
+        i = turn // runs + turn % runs * length if runs > 1 else turn
+        owner = np.int64((_hash(names, i) >> np.uint64(32)) * np.uint64(count) >> np.uint64(32))
+        owners[turn] = owner
+        starts[0, owner + 2] += 1
+        starts[1, owner + 2] += names.offsets[i + 1] - names.offsets[i]
+    for owner in range(2, count + 2):
+        starts[:, owner] += starts[:, owner - 1]
+    dealt = Names(np.zeros(total + 1, np.int32), np.empty(len(names.data), np.uint8))
+    for turn in range(total):
+        i, owner = (
+            turn // runs + turn % runs * length if runs > 1 else turn,
+            np.int64(owners[turn]) + 1,
+        )
+        starts[1, owner] = _copy(names, i, dealt.data, starts[1, owner])
+        starts[0, owner] += 1
+        dealt.offsets[starts[0, owner]] = starts[1, owner]
+    return owners, starts[0, :-1], dealt
+
+
+@inner
+def _copy(names: Names, i: int, data: Array, end: int) -> int:
+    start, length = np.uint64(names.offsets[i]), np.uint64(names.offsets[i + 1] - names.offsets[i])
+    for place in range(length):
+        data[np.uint64(end) + place] = names.data[start + place]
+    return end + int(np.int64(length))
 
 
 @inner
 def _equal(a: Names, i: int, b: Names, j: int) -> bool:
-    length = a.offsets[i + 1] - a.offsets[i]
-    if length != b.offsets[j + 1] - b.offsets[j]:
+    here, there = np.uint64(a.offsets[i]), np.uint64(b.offsets[j])
+    length, differ = np.uint64(a.offsets[i + 1]) - here, np.uint8(0)
+    if length != np.uint64(b.offsets[j + 1]) - there:
         return False
     for place in range(length):
-        if a.data[a.offsets[i] + place] != b.data[b.offsets[j] + place]:
-            return False
-    return True
+        differ |= a.data[here + place] ^ b.data[there + place]
+    return bool(differ == 0)
 
 
 @kernel
@@ -63,11 +92,8 @@ def number_names(names: Names, slots: Array, known: Names, count: int) -> tuple[
                 break
             slot = (slot + 1) & mask
         else:
-            end = known.offsets[count]
-            for place in range(names.offsets[i], names.offsets[i + 1]):
-                known.data[end], end = names.data[place], end + 1
+            known.offsets[count + 1] = _copy(names, i, known.data, known.offsets[count])
             slots[slot], numbers[i], count = tag << 32 | count, ~count, count + 1
-            known.offsets[count] = end
     return numbers, count
 
 

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from daskssl.plan.budget import Plan, Resources, fit
+from daskssl.plan.budget import TASK_OVERHEAD, Plan, Resources, fit
 
 MOST_COARSE_CELLS = 1024
-_HUB_ENTRY_BYTES = 40
+_SHORT_ROW = 10_000
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,15 @@ class SolveSizes:
         """An edge while it is prepared, or with the boundary row that it may bring."""
         return max(56, 14 + max((self.columns + 1) * self.itemsize, 8 * self.width))
 
+    @property
+    def hub_bytes(self) -> int:
+        """The same for the edges of a row that has a block to itself."""
+        return max(40, 14 + max((self.columns + 1) * self.itemsize, 8 * self.width))
+
+    def spill(self, rows: int) -> int:
+        """The most edges of a row in an ordinary block of `rows`. A longer row gets its own."""
+        return min(self.hub, max(_SHORT_ROW, self.block_bytes(rows) // (8 * self.entry_bytes)))
+
     def block_bytes(self, rows: int) -> int:
         """The share of a block of `rows` average rows. A block may exceed it by one row."""
         return rows * self.row_bytes + math.ceil(rows * self.entries / self.n) * self.entry_bytes
@@ -69,9 +78,6 @@ def plan_solve(resources: Resources, sizes: SolveSizes) -> Plan:
     coarse = cells * (cells + 4 * columns) * 8
     island = 16 * min(n, 1024) ** 2
     fixed = n // 4 + 32 * sizes.seeds + coarse + island + sizes.extra
-    hub = sizes.hub * max(
-        _HUB_ENTRY_BYTES, 14 + max((columns + 1) * sizes.itemsize, 8 * sizes.width)
-    )
     worth_a_thread = math.ceil(100_000 * n / (sizes.entries + n))
 
     def plan(split: int) -> Plan:
@@ -81,9 +87,12 @@ def plan_solve(resources: Resources, sizes: SolveSizes) -> Plan:
             n=n,
             wanted=lambda slots: max(worth_a_thread, math.ceil(n / slots)) // split + 1,
             driver=lambda rows: 160 * sizes.seeds + 4 * coarse,
-            stages=lambda rows: {"solve": fixed + hub + sizes.block_bytes(rows + 1)},
+            stages=lambda rows: {
+                "solve": fixed + sizes.block_bytes(rows + 1) + sizes.spill(rows) * sizes.entry_bytes
+            },
             disk=sizes.edge_bytes + sizes.vector_bytes(min(sizes.entries, 3 * n)),
             seconds=2e-9 * sizes.entries * (columns + 2 * sizes.width + 4),
+            largest=TASK_OVERHEAD + fixed + sizes.hub * sizes.hub_bytes,
         )
 
     plans = [plan(split) for split in (1, 2, 4, 8, 16)]

@@ -127,7 +127,7 @@ class _Tally:
 
     def _losses(self, labels: Array, offsets: Array, true: Array) -> Array:
         """By rank: the distances to the nearest true label, and the rows that have a label."""
-        values = to_numbers(self.gold.classes)
+        values = np.nan_to_num(to_numbers(self.gold.classes), posinf=0, neginf=0)
         gaps = np.abs(np.repeat(values[labels], np.diff(offsets), axis=0) - values[true, None])
         nearest = np.minimum.reduceat(gaps, offsets[:-1])
         return np.array([nearest.sum(axis=0, where=labels >= 0), (labels >= 0).sum(axis=0)])

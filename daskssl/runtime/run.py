@@ -49,6 +49,8 @@ class Run:
         self._pool, self._client = ThreadPoolExecutor(plan.threads, "daskssl"), current_client()
         self._workers = sorted(self._client.nthreads()) if self._client else []
         self._seconds: Counter[str] = Counter()
+        self.heavy_blocks: list[int] = []
+        """Those of a sweep that need the memory of all the threads."""
 
     @property
     def on_cluster(self) -> bool:
@@ -120,11 +122,24 @@ class Run:
         """Like `map` over blocks, for passes that repeat: a block returns to the same worker."""
         with self._timing(stage):
             keys = self._keys(stage, blocks)
-            if not self._client:
-                return self._on_threads(keys, [partial(task, b) for b in range(blocks)], None)
-            homes = [self._workers[b % len(self._workers)] for b in range(blocks)]
-            submit = partial(self._client.submit, task, allow_other_workers=True)
-            return self._collect([submit(b, key=keys[b], workers=homes[b]) for b in range(blocks)])
+            light, results = (
+                [b for b in range(blocks) if b not in self.heavy_blocks],
+                dict[int, T](),
+            )
+            for turn in (light, *([block] for block in self.heavy_blocks)):
+                results |= zip(turn, self._sweep(task, turn, [keys[b] for b in turn]), strict=True)
+                if self.heavy_blocks:
+                    self.release_memory()
+            return [results[block] for block in range(blocks)]
+
+    def _sweep(self, task: Callable[[int], T], blocks: list[int], keys: list[str]) -> list[T]:
+        if not self._client:
+            return self._on_threads(keys, [partial(task, block) for block in blocks], None)
+        submit, homes = partial(self._client.submit, task, allow_other_workers=True), self._workers
+        pairs = zip(blocks, keys, strict=True)
+        return self._collect(
+            [submit(b, key=key, workers=homes[b % len(homes)]) for b, key in pairs]
+        )
 
     def release_memory(self) -> None:
         """Hand back what sweeps left with the allocator, before a stage of another shape."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from daskssl.formats.slabs import Features
-from daskssl.graph.export import cut_rows
+from daskssl.graph.export import cut_rows, find_hubs
 from daskssl.kernels import bits, boundary, rows, sweeps
 from daskssl.kernels.jit import Array
 from daskssl.kernels.lanes import WIDTH
@@ -64,6 +64,11 @@ def prepare(
     cut = partial(cut_rows, graph, sizes.row_bytes, sizes.entry_bytes)
     (cuts,) = run.map("prepare", cut, [count])
     processes = plan.slots // plan.threads
+    if sizes.hub > (spill := sizes.spill(plan.rows)):
+        ((hubs, degrees),) = run.map("prepare", partial(find_hubs, graph), [spill])
+        cuts = np.union1d(cuts, [hubs, hubs + 1])
+        heavy = degrees * sizes.hub_bytes > sizes.block_bytes(plan.rows)
+        run.heavy_blocks = cuts.searchsorted(hubs[heavy]).tolist()
     spare = max(0, plan.cache - sizes.edge_bytes // (4 * processes))
     lasting = run.scratch("edges", plan.cache - spare, reread=True)
     blocks = Blocks(cuts, lasting, run.scratch("vectors", 0))
@@ -100,7 +105,7 @@ def prepare(
         np.maximum.at(largest, classes, values)
     # The correction spreads rounding errors over whole cells, which would drown scores that fade.
     cells = len(job.cells) - 1 if max(most) < _SLOW else 0
-    idle = plan.threads * plan.task - TASK_OVERHEAD + max(0, plan.cache - room - sizes.edge_bytes)
+    idle = plan.alone - TASK_OVERHEAD + max(0, plan.cache - room - sizes.edge_bytes)
     totals = None
     if method._clamps_seeds and not max(most):  # Every free row is then an average of seeds' rows.
         sums = np.add.reduceat(values, np.flatnonzero(np.diff(seed_rows, prepend=-1)))

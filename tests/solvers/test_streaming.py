@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 import daskssl
+from daskssl.plan import solving
 from daskssl.plan.solving import SolveSizes
 from daskssl.runtime.run import Run
 from daskssl.store import scratch
+from tests import reference
+from tests.samples import random_graph
 
 N, SEEDS = 30_000, {i: i % 7 for i in range(21)}
 
@@ -85,3 +88,17 @@ def test_every_mix_of_cached_and_streamed_gives_the_same_scores(graph, limit):
         plan = result.report["plan"]
         assert (plan["edge_blocks_in_memory"] == plan["blocks"], plan["scores_in_memory"]) == cached
         np.testing.assert_array_equal(result.scores, whole.scores)
+
+
+def test_hubs_get_blocks_of_their_own_and_run_alone(load, limit, scheduler, monkeypatch):
+    w = random_graph(np.random.default_rng(0), 400)
+    w[[0, 200], 3:] = 1
+    w = np.maximum(w, w.T) * (1 - np.eye(400))
+    graph, seeds, turns, real = load(w), [(5, 0), (9, 1), (300, 1)], set(), Run._sweep
+    monkeypatch.setattr(solving, "_SHORT_ROW", 30)
+    monkeypatch.setattr(Run, "_sweep", lambda *given: turns.add(len(given[2])) or real(*given))
+    limit(10)
+    found = daskssl.propagate(graph, seeds, daskssl.LGC(1), tol=1e-8)
+    assert turns == {1, found.report["plan"]["blocks"] - 2}
+    expected = reference.scores(w, reference.seed_matrix(400, seeds), daskssl.LGC(1))
+    np.testing.assert_allclose(found.scores, expected, atol=1e-6)
