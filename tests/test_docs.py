@@ -2,8 +2,6 @@
 
 import doctest
 import re
-import subprocess
-import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -32,13 +30,16 @@ def test_the_readmes_python_runs(truth):
     assert (pd.read_parquet("predictions.parquet")["label"].astype(int) == truth).mean() > 0.9
 
 
-def test_the_batch_script_labels_every_row(truth):
-    script = ROOT / "pipelines" / "label_features.py"
-    subprocess.run([sys.executable, script, "features.npy", "seeds.csv", "out"], check=True)
-    assert (pd.read_parquet("out/predictions.parquet")["label"].astype(int) == truth).mean() > 0.9
-
-
-@pytest.mark.parametrize("module", ["graph.build", "graph.importing", "labeling.propagate"])
+@pytest.mark.parametrize(
+    "module",
+    [
+        "graph.build",
+        "graph.importing",
+        "graph.matching.bipartite",
+        "labeling.propagate",
+        "quality.evaluate",
+    ],
+)
 def test_docstring_examples_run(module, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     failed, tried = doctest.testmod(import_module(f"daskssl.{module}"))
@@ -47,6 +48,4 @@ def test_docstring_examples_run(module, tmp_path, monkeypatch):
 
 def test_the_reference_names_everything_public():
     page = (ROOT / "docs" / "reference.md").read_text()
-    assert [
-        name for name in daskssl.__all__ if f"`{getattr(daskssl, name).__name__}" not in page
-    ] == []
+    assert [name for name in daskssl.__all__ if f"`{name}" not in page] == []

@@ -11,7 +11,7 @@ import scipy.sparse
 import daskssl
 from daskssl import Source
 from daskssl.formats import pieces
-from daskssl.graph import dictionary
+from daskssl.graph.dictionary import Dictionary
 from tests.samples import labels_of, random_graph
 
 EDGES = [("007", "7", 0.5), ("7", "NA", 2.0), ("null", "007", 1.25), ("crème", "7", 3.0)]
@@ -91,21 +91,20 @@ def test_every_route_gives_the_same_graph(route, scheduler, new_store, tmp_path)
     assert list(graph.ids()) == ["007", "7", "NA", "null", "crème"]
 
 
-@pytest.mark.parametrize("collide", [False, True])
-def test_many_names_in_many_parcels_keep_apart(collide, new_store, limit, tmp_path, monkeypatch):
+def test_names_whose_hashes_collide_keep_apart(new_store, monkeypatch):
+    """Of a million names in one table, hundreds of pairs share the 31 bits that it keeps."""
+    monkeypatch.setattr(Dictionary, "planned", lambda scratch, *_: Dictionary(scratch, 1))
+    names = pa.array(np.arange(10**6, 2 * 10**6)).cast(pa.string())
+    graph = daskssl.import_graph(pa.table({"a": names[::2], "b": names[1::2]}), new_store())
+    assert (graph.report["nodes"], graph.report["components"]) == (10**6, 10**6 // 2)
+
+
+def test_many_names_in_many_parcels_keep_their_order(new_store, limit, tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     names = np.array([f"1234567890123456{i:04}" for i in range(700)])
     ends = names[(700 * random.random((3000, 2)) ** 2).astype(int)]
     monkeypatch.setattr(pieces, "PIECE_BYTES", 9000)
-    monkeypatch.setattr(
-        dictionary.Dictionary, "planned", lambda scratch, *_: dictionary.Dictionary(scratch, 5)
-    )
-    if collide:  # Every name gets the same hash.
-        slowly = dictionary.number_names.py_func
-        monkeypatch.setitem(slowly.__globals__, "_hash", lambda *_: np.uint64(7))
-        monkeypatch.setitem(slowly.__globals__, "_equal", slowly.__globals__["_equal"].py_func)
-        monkeypatch.setattr(dictionary, "number_names", slowly)
-        ends = ends[:60]
+    monkeypatch.setattr(Dictionary, "planned", lambda scratch, *_: Dictionary(scratch, 5))
     limit(300)
     path = written(tmp_path, "".join(f"{a} {b}\n" for a, b in ends))
     graph = daskssl.import_graph(path, new_store(), repeats="max")

@@ -6,6 +6,7 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pytest
+import zarr
 
 import daskssl
 from daskssl.graph import write
@@ -139,3 +140,13 @@ def test_a_killed_build_is_no_graph_and_can_be_run_again(build):
     with pytest.raises(daskssl.DataError, match="did not finish"):
         daskssl.open_graph(path)
     assert daskssl.build_graph(X, f"file://{path}").report["nodes"] == 80
+
+
+def test_the_frozen_store_with_ids_opens():
+    path = STORAGE / "v1-ids.zarr"
+    graph, root = daskssl.open_graph(path), zarr.open_group(path, mode="r")
+    assert list(graph.ids()) == ["007", "NA", "crème"]
+    assert graph.to_scipy().toarray().tolist() == [[0, 1, 0], [1, 0, 9], [0, 9, 0]]
+    assert bytes(root[root.attrs["daskssl"]["data"]]["id_bytes"][:]).decode() == "007NAcrème"
+    schema = json.loads((path.parent / "manifest.schema.json").read_text())
+    jsonschema.validate(root.attrs["daskssl"], schema)

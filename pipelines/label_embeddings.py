@@ -1,7 +1,8 @@
-"""Label every row of a feature array from a file of seeds.
+"""Label every embedding in a folder of Parquet files, from labels that a spreadsheet saved.
 
-    python pipelines/label_features.py features.npy seeds.csv out/
+    python pipelines/label_embeddings.py embeddings/ seeds.csv out/
 
+The files have a column of ids and a column of lists. Any other form of features does as well.
 It writes graph.zarr, predictions.parquet and report.json in out/, which must be new or empty.
 """
 
@@ -13,8 +14,9 @@ import daskssl
 
 
 def main(features: str, seeds: str, out: str) -> None:
-    graph = daskssl.build_graph(features, Path(out, "graph.zarr"), memory="2GB", progress=True)
-    result = daskssl.propagate(graph, seeds, memory="2GB", progress=True)
+    how = {"memory": "2GB", "progress": True}
+    graph = daskssl.build_graph(features, Path(out, "graph.zarr"), metric="cosine", **how)
+    result = daskssl.propagate(graph, seeds, **how)
     result.export(Path(out, "predictions.parquet"))
     Path(out, "report.json").write_text(json.dumps(result.report, indent=2))
     print(result)
