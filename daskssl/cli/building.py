@@ -127,9 +127,10 @@ def match(left: str, right: str, out: str, overwrite: bool, as_json: bool, **giv
     """Pair the rows of LEFT and RIGHT at the least cost. LEFT alone is a matrix of costs."""
     import pyarrow as pa
 
-    from daskssl.formats.outputs import check_output, write_tables
+    from daskssl.formats.outputs import check_output, refuse_inputs, write_tables
 
     check_output(out, overwrite=overwrite)
+    refuse_inputs(out, [left, right])
     pairs = daskssl.match(left, right, **given | {"metric": given["metric"] and _metric(given)})
     write_tables(out, [pa.Table.from_pandas(pairs)], overwrite=overwrite)
     report = {"pairs": len(pairs), "cost": float(pairs["cost"].sum())}

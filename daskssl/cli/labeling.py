@@ -1,5 +1,8 @@
 """The command that spreads labels."""
 
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
@@ -50,7 +53,7 @@ _METHODS = ("GRF", "LGC", "GTAM", "Poisson", "Adsorption", "MAD", "MADDL")
 @job_options
 def label(graph: str, seeds: Any, out: str, as_json: bool, **given: Any) -> None:
     """Spread the seeds' labels over GRAPH, and write a prediction for every node."""
-    from daskssl.formats.outputs import check_output
+    from daskssl.formats.outputs import check_output, refuse_inputs
     from daskssl.labeling.job import plan_job
 
     kinds = {name.lower(): getattr(daskssl, name) for name in _METHODS}
@@ -60,9 +63,14 @@ def label(graph: str, seeds: Any, out: str, as_json: bool, **given: Any) -> None
     if given["ranks"] and given["per_label"]:
         raise UsageError("--ranks and --per-label ask for different tables. Give one of them.")
     check_output(out, overwrite=given["overwrite"])
+    for output in filter(None, [out, given["rejects"]]):
+        refuse_inputs(output, [seeds, given["similarity"], given["probabilities"]])
     seeds, failure = source_of(seeds, given), None
-    with cluster(given["scheduler"]):
+    if seeds.rejects and given["overwrite"] and not given["dry_run"]:
+        check_output(seeds.rejects, overwrite=True).unlink(missing_ok=True)
+    with cluster(given["scheduler"]), tempfile.TemporaryDirectory() as nowhere:
         if given["dry_run"]:
+            seeds = replace(seeds, rejects=seeds.rejects and Path(nowhere, "rejects.tsv"))
             job = plan_job(graph, seeds, method, balance, memory=given["memory"], **stopping)
             return show(job.describe(), plan_lines(job.describe()), as_json=as_json)
         how = {"memory": given["memory"], "scratch": given["scratch"], "progress": True}

@@ -59,15 +59,11 @@ def _is_header(head: Rows) -> bool:
     top = [plain_name(column[0].as_py()) for column in head.columns]
     if all(set(top) & set(names) for names in _ENDS) or (set(top[2:]) & set(_WEIGHTS)):
         return True
-    number = r"^[+-]?[\d.,]+([eE][+-]?\d+)?$"
-    # Words above columns of numbers: above both nodes, or above the weights.
-    above = [
-        len(c) > 1
-        and matches(c[1:], number).all()
-        and not matches(c[:1], r"\d|^$|(?i)^(nan|-?inf)$")[0]
-        for c in head.columns
-    ]
-    return bool(all(above[:2]) or any(above[2:]))
+    # Words above columns of numbers, or the 0, 1, 2 that pandas writes above columns of words.
+    numbers = [matches(c, r"^$|^[+-]?([\d.,]+([eE][+-]?\d+)?|(?i)nan|inf)$") for c in head.columns]
+    above = [len(column) > 1 and column[1:].all() and not column[0] for column in numbers]
+    counting = top == [*map(str, range(len(top)))] and len(head.lines) > 1
+    return bool(all(above[:2]) or any(above[2:]) or (counting and not numbers[0][1:].any()))
 
 
 def _pick(table: Table, source: Source) -> list[int]:
@@ -84,7 +80,7 @@ def _pick(table: Table, source: Source) -> list[int]:
         i for i, c in enumerate(table.head.columns) if names[i] or not is_blank(c).all() or i < 2
     ]
     found = [next((i for i in used if names[i] in known), None) for known in (*_ENDS, _WEIGHTS)]
-    rest = [i for i in used if i not in found and names[i] != "__index_level_0__"]
+    rest = [i for i in used if i not in found and i not in table.index]
     if None not in found[:2]:
         picks = [i for i in found if i is not None]
         if (
@@ -137,7 +133,8 @@ def weighted_batch(table: Table, rows: Rows, convert: Callable[[Any], Any], log:
     def cause(row: int) -> str:
         cell = rows.columns[2][row].as_py()
         comma = "; for decimal commas, pass --decimal" * ("," in str(cell))
-        return f"the weight is {cell!r}. {WEIGHT_ADVICE}{comma}"
+        other = "; if that column is no weight, pass --select 0,1" * ("{" in str(cell))
+        return f"the weight is {cell!r}. {WEIGHT_ADVICE}{comma}{other}"
 
     bad = unusable(weights)
     first, second, *_ = table.sift(rows, bad, cause, log.rejects).columns
@@ -149,9 +146,14 @@ def read_node_list(source: Source, log: Log) -> Iterator[Any]:
     source.refuse(["unlabeled", "max_bad_rows"], "a list of nodes")
     frame = open_frame(source.path, "The table of nodes")
     for path in [] if frame else find_files(source.path, "nodes"):
-        is_header = partial(has_name, names=(*ID_NAMES, "name"))
-        yield from _read_nodes(open_table(path, source, is_header, single=True), source, log)
+        yield from _read_nodes(open_table(path, source, _heads_nodes, single=True), source, log)
     yield from _read_nodes(frame, source, log) if frame else ()
+
+
+def _heads_nodes(head: Rows) -> bool:
+    digits = matches(head.columns[0], r"^\d+$")
+    above_numbers = len(digits) > 2 and digits[1:].all() and not digits[0]
+    return has_name(head, (*ID_NAMES, "name")) or bool(above_numbers)
 
 
 def _read_nodes(table: Table, source: Source, log: Log) -> Iterator[Any]:

@@ -33,6 +33,17 @@ def check_output(target: object, *, overwrite: bool) -> Path:
     return path
 
 
+def refuse_inputs(target: Any, inputs: Iterable[Any]) -> None:
+    """Even `overwrite` does not allow an output to replace an input."""
+    path = local_path(target, "The output")
+    for given in inputs:
+        source = local_path(given, "An input") if isinstance(given, str | os.PathLike) else None
+        if source and path.exists() and source.exists() and path.samefile(source):
+            raise UsageError(
+                f"{path} is also an input, and those are only read. Choose another path."
+            )
+
+
 def write_tables(target: object, tables: Iterable[Any], *, overwrite: bool) -> None:
     """Write at least one Arrow table, all with the same columns."""
     path = check_output(target, overwrite=overwrite)

@@ -11,7 +11,11 @@ from daskssl.errors import DataError, file_errors
 
 PIECE_BYTES = 2**21
 LONGEST_LINE = 2**22
-_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
+_CODECS = {
+    b"\x1f\x8b": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+}
+_CODECS |= {b"BZh%d1AY&SY" % level: "bz2" for level in range(1, 10)}
 
 
 def count_lines(text: bytes) -> int:
@@ -58,7 +62,7 @@ def _last_end(text: bytes) -> int:
 def _transcoded(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
     """Yield chunks, and an empty one at the end. Those of an unknown encoding stay as they are."""
     with file_errors(path), path.open("rb") as file:
-        start = file.peek(8)
+        start = file.peek(16)
         codec = next((name for magic, name in _CODECS.items() if start.startswith(magic)), None)
         stream = pa.CompressedInputStream(pa.PythonFile(file, "r"), codec) if codec else file
         try:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskssl.errors import DataError
+from daskssl.formats.frames import open_frame
 from daskssl.formats.outputs import decoded
 from daskssl.formats.source import Source
 from daskssl.formats.tables import Rejects, find_files, open_table, plain_name
@@ -57,12 +58,13 @@ def to_pandas(tables: Iterable[Any]) -> Any:
 
 def read_predictions(source: Source) -> Iterator[Any]:
     """Yield tables of the id, any status, and each rank's label and any score."""
-    for path in find_files(source.path, "predictions"):
-        table = open_table(path, source, lambda _: True)
+    frame = open_frame(source.path, "The table of predictions")
+    paths = [] if frame else find_files(source.path, "predictions")
+    for table in [frame] if frame else (open_table(path, source, lambda _: True) for path in paths):
         names = [plain_name(name) for name in table.names or ()]
         if not {"id", "label"} <= set(names):
             raise DataError(
-                f"{path} has the columns {table.names!r:.200}. Give predictions as `daskssl label` "
+                f"{table.path} has the columns {table.names!r:.200}. Give predictions as `label` "
                 "writes them, or any table with columns named id and label."
             )
         ranks = takewhile(lambda pair, names=names: pair[0] in names, map(rank_columns, count(1)))  # type: ignore[misc]

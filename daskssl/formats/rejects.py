@@ -5,13 +5,14 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from daskssl.errors import DataError
-from daskssl.formats.outputs import check_output, write_tables
+from daskssl.formats.outputs import check_output, refuse_inputs, write_tables
 from daskssl.formats.source import Source
 from daskssl.formats.tables import Rejects
 
 
 def start_rejects(source: Source, *, overwrite: bool = False) -> Rejects:
     if source.rejects is not None:
+        refuse_inputs(source.rejects, [source.path])
         check_output(source.rejects, overwrite=overwrite)
     return Rejects(source.max_bad_rows)
 

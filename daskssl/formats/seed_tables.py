@@ -1,5 +1,6 @@
 """Finds the id, label and weight columns of a table of seeds, in memory or in a file."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from daskssl.errors import DataError, UsageError
 from daskssl.formats.cells import matches, plain, to_numbers
@@ -18,6 +18,7 @@ from daskssl.formats.rejects import start_rejects, write_rejects
 from daskssl.formats.source import Source
 from daskssl.formats.tables import Table, find_files, has_name, open_table, plain_name
 from daskssl.formats.text import Rows
+from daskssl.formats.unlabeled import find_unlabeled
 from daskssl.formats.zarr_stores import Element, index_of, length_of, read_column
 from daskssl.kernels.jit import Array
 from daskssl.plan.budget import require_room
@@ -39,6 +40,8 @@ class SeedTable:
     warnings: tuple[str, ...] = ()
     by_position: bool = False
     """Whether the ids are row numbers even where the nodes have names."""
+    met: Array | bool = False
+    """Which of the labels that mean none have been left out already."""
 
 
 def _unusable(weights: Array) -> Array:
@@ -149,21 +152,23 @@ def from_files(source: Source, role: str, budget: int, *, numbered: bool) -> See
 
 
 def from_column(
-    column: Element, obs: Element | None, unlabeled: list[str], budget: int
+    column: Element, obs: Element | None, unlabeled: Sequence[Any], budget: int
 ) -> SeedTable:
     """Read an AnnData column, or a Zarr array with an entry a node, and keep the labeled rows."""
-    count, parts, size = length_of(column), [], 0
+    count, parts, size, met = length_of(column), [], 0, np.zeros(len(unlabeled), bool)
     for start in range(0, max(count, 1), 2**18):
         stop = min(count, start + 2**18)
         labels = plain(read_column(column, start, stop))
-        none = pa.array(unlabeled + ["-1"] * pa.types.is_integer(labels.type), pa.string())
-        keep = ~(is_blank(labels) | pc.is_in(labels.cast(pa.string()), none).to_numpy(False))
+        absent = find_unlabeled(labels, unlabeled)
+        keep, met = ~(is_blank(labels) | absent.any(axis=0)), met | absent.any(axis=1)
         ids = read_column(index_of(obs), start, stop) if obs else pa.array(np.arange(start, stop))
         parts.append((ids.filter(keep), labels.filter(keep)))
         size += 4 * sum(part.nbytes for part in parts[-1]) + 100 * int(keep.sum())
         require_room(budget, size, f"read the first {stop:,} rows of {column}", "give fewer")
     ids, labels = map(pa.concat_arrays, zip(*parts, strict=True))
-    return SeedTable(str(column), ids, labels, np.ones(len(ids)), count, by_position=not obs)
+    return SeedTable(
+        str(column), ids, labels, np.ones(len(ids)), count, by_position=not obs, met=met
+    )
 
 
 def _is_header(head: Rows, *, numbered: bool) -> bool:
@@ -173,9 +178,13 @@ def _is_header(head: Rows, *, numbered: bool) -> bool:
         return not any(map(str.isdigit, text[: 1 if named else None]))
     # Where ids are text, one word could be a node's name or a label. Two are not.
     cells = [plain_name(column[0].as_py()) for column in head.columns]
-    weighted = len(cells) > 2 and np.isnan(to_numbers(head.columns[-1][:3])).tolist() == [1, 0, 0]
+    weighted = len(cells) > 2 and np.isnan(to_numbers(head.columns[-1][:1])).all()
+    named |= cells[1] in ("class", "type", "category")
     return (
-        weighted or cells[0] in ("id", "node_id") or "label" in cells or (named and len(cells) > 2)
+        weighted
+        or cells[0] in ("id", "node_id")
+        or "label" in cells
+        or (named and (len(cells) > 2 or cells[0] in ("node", "name")))
     )
 
 
@@ -211,7 +220,18 @@ def _pick(table: Table, source: Source) -> list[int]:
     used = [
         i for i, column in enumerate(table.head.columns) if names[i] or not is_blank(column).all()
     ]
-    used = used if len(used) > 1 else [0, 1]
+    used = used if len(used) > 1 else [0, 1][: table.width]
+    if table.index:  # It holds the ids if it has a name, or if no other column could.
+        rest = [i for i in used if i not in table.index]
+        unnamed = re.fullmatch(r"|__.*__|Unnamed.*|index|level_0", names[table.index[0]])
+        others = [i for i in rest if plain_name(names[i]) not in _NAMES["weight"]]
+        if any(plain_name(names[i]) in ID_NAMES for i in rest):
+            used = rest
+        elif len(others) < 2 or not unnamed:
+            used, names = [table.index[0], *rest], [*names]
+            names[used[0]] = "id"
+        elif "label" not in map(plain_name, names):
+            used = rest
     if table.names:
         return [used[i] for i in pick_columns(str(table.path), [names[i] for i in used])]
     if len(used) > 3:

@@ -17,6 +17,7 @@ from daskssl.formats.frames import is_frame
 from daskssl.formats.ids import find_rows, read_ids
 from daskssl.formats.seed_tables import SeedTable, from_columns
 from daskssl.formats.source import Source, as_source
+from daskssl.formats.unlabeled import find_unlabeled
 from daskssl.formats.zarr_stores import open_element
 from daskssl.kernels.jit import Array
 from daskssl.store.graphs import StoredIds
@@ -49,23 +50,37 @@ def read_labeled(
 ) -> SeedTable:
     """Return the rows that have a label and a weight above 0.
 
-    Where each of the `nodes` has a label, -1 means unlabeled as it does in an array.
+    Where each of the `nodes` has a label and no other is said to mean none, -1 does.
     """
     if isinstance(source, str | os.PathLike | Source):
         table = _from_source(as_source(source), role, nodes, budget, named=named)
     else:
         table = _from_memory(source, role, nodes)
-    labels, absent = table.labels, list(source.unlabeled if isinstance(source, Source) else ())
+    labels, absent = table.labels, source.unlabeled if isinstance(source, Source) else ()
     if not (is_text(labels) or is_number(labels) or labels.type in (pa.bool_(), pa.null())):
         raise DataError(f"{table.name} has labels of type {labels.type}. Give text or numbers.")
-    absent += ["-1", "-1.0"] * (len(labels) == nodes)
-    unlabeled = pc.is_in(labels.cast(pa.string()), pa.array(map(str, absent), pa.string()))
-    keep = (table.weights > 0) & ~unlabeled.to_numpy(zero_copy_only=False)
+    implied = not absent and (
+        len(labels) == nodes or (table.by_position and table.rows == len(labels))
+    )
+    found = find_unlabeled(labels, [-1] if implied else absent)
+    keep, warnings = (table.weights > 0) & ~found.any(axis=0), list(table.warnings)
+    if implied and found.any() and len(pc.unique(labels)) == 2:
+        warnings.append(
+            f"In {table.name}, -1 was read as unlabeled, which leaves one class. If it is a class, "
+            "name another value as unlabeled (--unlabeled)."
+        )
+    if not implied and (unmet := np.flatnonzero(~(found.any(axis=1) | table.met))).size:
+        warnings.append(
+            f"No row of {table.name} has the label {absent[unmet[0]]!r}, which was to mean "
+            f"unlabeled. Its labels are {pc.unique(labels).to_pylist()!r:.200}."
+        )
     if not keep.any():
         what = "seeds" if role == "seeds" else "labels"
         raise DataError(f"{table.name} has no {what}. Give at least one node a label.")
     ids, labels = table.ids.filter(keep), labels.filter(keep)
-    return replace(table, ids=ids, labels=labels, weights=table.weights[keep])
+    return replace(
+        table, ids=ids, labels=labels, weights=table.weights[keep], warnings=tuple(warnings)
+    )
 
 
 def read_seeds(
@@ -104,7 +119,7 @@ def read_seeds(
         "unknown_seeds": int((~known).sum()),
         "unknown_seed_ids": unknown,
         "repeated_seeds": len(rows) - len(order),
-        "unlabeled_seed_rows": table.rows - len(known),
+        "unlabeled_seed_rows": 0 if table.by_position else table.rows - len(known),
     }
     columns = rows[order].astype(np.int32), numbers[order].astype(np.int32), weights[order]
     return Seeds(*columns, classes.to_pylist(), report, warnings)
@@ -142,7 +157,7 @@ def _from_source(
     if is_frame(source.path):
         return seed_tables.from_files(source, role, budget, numbered=not named)
     if found := open_element(source, role, ("obs",)):
-        table = seed_tables.from_column(*found, [*map(str, source.unlabeled)], budget)
+        table = seed_tables.from_column(*found, source.unlabeled, budget)
         if table.by_position:
             _require_length(table.name, table.rows, nodes)
         return table
@@ -170,7 +185,8 @@ def _from_array(name: str, array: Any, nodes: int | None) -> SeedTable:
         part = np.ma.asarray(array[start : start + 2**22])
         ids.append(start + np.flatnonzero((part != -1).filled(False)))
         labels.append(part.data[ids[-1] - start].astype(part.dtype.newbyteorder("=")))
-    return replace(from_columns(name, [*map(np.concatenate, (ids, labels))]), by_position=True)
+    table = from_columns(name, [*map(np.concatenate, (ids, labels))])
+    return replace(table, rows=array.shape[0], by_position=True)
 
 
 def _require_length(name: str, length: int, nodes: int | None) -> None:

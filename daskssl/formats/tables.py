@@ -77,6 +77,8 @@ class Table:
     decimal: str = "."
     count: int = 0
     """Its rows, unless it is text."""
+    index: tuple[int, ...] = ()
+    """The columns that are a DataFrame's saved index."""
     reading: int = 0
     """Bytes that reading it holds besides a batch."""
 
@@ -142,8 +144,14 @@ def open_table(
         with _parquet(path) as file:
             count, first = file.metadata.num_rows, next(file.iter_batches(20), None)
             first = first or file.schema_arrow.empty_table()
-        head = Rows([*map(plain, first.columns)], np.arange(len(first)))
-        return Table(path, None, first.column_names, head, count=count)
+            indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+            ranges = _ranges(file, 0, len(first))
+        names, head = (
+            [*first.column_names, *ranges],
+            Rows([*map(plain, first.columns), *ranges.values()], np.arange(len(first))),
+        )
+        index = tuple(i for i, name in enumerate(names) if name in indexes or name in ranges)
+        return Table(path, None, names, head, count=count, index=index)
     if may_be_empty and not any(text.strip() for _, text in pieces(path, source.encoding, 2**12)):
         return Table(path, None, None, Rows([], np.empty(0)))
     text = TextFile.open(path, source, single=single)
@@ -152,7 +160,12 @@ def open_table(
     named = any(isinstance(c, str) and not c.isdigit() for c in [*(source.select or ()), source.id])
     if len(head.lines) and (named or is_header(head) if source.header is None else source.header):
         names, head = [column[0].as_py() for column in head.columns], head.take(slice(1, None))
-    return Table(path, text, names, head, source.decimal or _find_decimal(text, head))
+    index = tuple(
+        i
+        for i, name in enumerate(names or ())
+        if re.fullmatch(r"Unnamed: 0(\.\d+)?|index|level_0", name) or (i, name) == (0, "")
+    )
+    return Table(path, text, names, head, source.decimal or _find_decimal(text, head), index=index)
 
 
 def has_name(head: Rows, names: Collection[str]) -> bool:
@@ -180,12 +193,28 @@ def _parquet(path: Path) -> Iterator[Any]:
         raise DataError(f"{path} {cause}. Write it again.") from error
 
 
+def _ranges(file: Any, start: int, count: int) -> dict[str, Any]:
+    """pandas saves a range as metadata alone. Unless it merely counts the rows, it is a column."""
+    indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+    return {
+        str(r["name"] or "__index_level_0__"): pa.array(
+            r["start"] + r["step"] * np.arange(start, start + count)
+        )
+        for r in indexes
+        if isinstance(r, dict) and (r["name"], r["start"], r["step"]) != (None, 0, 1)
+        if str(r["name"]) not in file.schema_arrow.names
+    }
+
+
 def _read_parquet(path: Path, names: list[str]) -> Iterator[Rows]:
     with _parquet(path) as file:
         groups = [file.metadata.row_group(i) for i in range(file.metadata.num_row_groups)]
         values = sum(g.column(i).num_values for g in groups for i in range(g.num_columns))
         size = max(sum(group.total_byte_size for group in groups), 8 * values, 1)
         rows, start = min(max(_BATCH_BYTES * file.metadata.num_rows // size, 1), 2**16), 0
-        for batch in file.iter_batches(rows, columns=list(set(names)), use_threads=False):
-            yield Rows([plain(batch[name]) for name in names], start + np.arange(len(batch)))
+        stored = list(set(names) & set(file.schema_arrow.names))
+        for batch in file.iter_batches(rows, columns=stored, use_threads=False):
+            found = {name: plain(batch[name]) for name in stored}
+            found |= _ranges(file, start, len(batch)) if set(names) - set(stored) else {}
+            yield Rows([found[name] for name in names], start + np.arange(len(batch)))
             start += len(batch)

@@ -33,6 +33,7 @@ _RECORD = re.compile(
     rb'(?:(?<![^\r\n\t;,| ])"(?:[^"]|"")*+"(?=[\r\n\t;,| ])|[^\r\n"]++|")*+(?:\r\n?|\n)'
 )
 """A line, or several if a quoted value spans them, whatever the separator."""
+_NUMBER = r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?"
 _KEEP = "\0"
 """Stands at both ends of a quoted value while spaces are trimmed."""
 
@@ -68,7 +69,9 @@ class TextFile:
             raise DataError(f"{path} is empty. Give a table with one row a line.")
         hint = re.fullmatch(r'"?sep=(.)"?\s*', head[0][1])  # As Excel reads and writes it.
         separator = source.separator or (hint[1] if hint else None)
-        separator, width = _find_layout(path, head[bool(hint) :], separator, single=single)
+        separator, width = _find_layout(
+            path, head[bool(hint) :], separator, source.decimal, single=single
+        )
         if width > MOST_COLUMNS:
             raise DataError(
                 f"{path} has {width:,} columns, and a text table may have {MOST_COLUMNS:,}. "
@@ -217,7 +220,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _find_layout(
-    path: Path, head: list[tuple[int, str]], given: str | None, *, single: bool
+    path: Path, head: list[tuple[int, str]], given: str | None, decimal: str | None, *, single: bool
 ) -> tuple[str, int]:
     """Return the separator that splits the most of the first lines evenly, and into how many."""
     lines = [text for _, text in head if text[0] not in "#%"] or [text for _, text in head]
@@ -235,6 +238,29 @@ def _find_layout(
             "comma between them, or name the separator (--separator)."
         )
     _, _, width, separator = min(firm or layouts)
+    spaced = [line.split() for line in lines[len(lines) > 1 :]]
+    if (
+        not given
+        and separator != " "
+        and (count := len(spaced[0])) > 1
+        and " " in lines[-1].strip()
+    ):
+        # Numbers may stand between spaces and have decimal commas, or mix spaces with tabs.
+        numbers = [[re.fullmatch(_NUMBER, cell) for cell in cells] for cells in spaced]
+        decimals = separator == "," and all(
+            len(cells) == count
+            and all(n or "," not in c for c, n in zip(cells, found, strict=True))
+            for cells, found in zip(spaced, numbers, strict=True)
+        )
+        if all(len(found) == count and all(found) for found in numbers) or (
+            decimals and decimal == ","
+        ):
+            return " ", count
+        if decimals and count > 2:
+            raise DataError(
+                f"{path} could be separated by commas, or by spaces with decimal commas. Name the "
+                "separator (--separator)."
+            )
     return separator, -width
 
 

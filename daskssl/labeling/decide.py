@@ -31,22 +31,23 @@ class Weighing(NamedTuple):
     relative: bool
     """Whether a score is shown as its share of the row's total."""
 
-    def shown(self, scores: Array, classes: Array) -> Array:
-        scores = scores * self.weights[classes]
-        total = scores.sum(axis=1, keepdims=True)
-        return np.asarray(scores / np.where(total > 0, total, 1) if self.relative else scores)
-
 
 @dataclass(frozen=True)
 class Outcome:
     """Arrays in the user's order, chunked alike.
 
-    They are ``scores``, ``score``, ``status`` and ``label``, a class number or -1; ``dummy`` if the
-    method has one; and ``classes``, those of the scores, if only the best are kept.
+    They are ``scores``; ``label``, a class number or -1; ``score``; ``status``; ``unit``, by which
+    balanced scores are divided when shown; ``dummy`` if the method has one; and
+    ``classes``, those of the scores, if only the best are kept.
     """
 
     arrays: dict[str, StoredArray]
     weighing: Weighing
+
+    def shown(self, start: int, stop: int) -> tuple[Array, Array]:
+        """Like `scores`, but as users see them."""
+        (scores, classes), unit = self.scores(start, stop), self.arrays["unit"].read(start, stop)
+        return scores * self.weighing.weights[classes] / unit[:, None], classes
 
     def scores(self, start: int, stop: int) -> tuple[Array, Array]:
         """Return some rows' scores and their classes."""
@@ -66,7 +67,12 @@ def decide(
     n, blocks = int(problem.blocks.cuts[-1]), range(len(problem.blocks))
     shape, most = (n, top_k or problem.classes), min(run.plan.rows, _CHUNK_ROWS)
     scores = StoredArray.create(folder / "scores", shape, problem.dtype, most)
-    kinds: dict[str, Any] = {"label": np.int32, "score": np.float64, "status": np.uint8}
+    kinds: dict[str, Any] = {
+        "label": np.int32,
+        "score": np.float64,
+        "unit": np.float64,
+        "status": np.uint8,
+    }
     kinds |= {"dummy": np.float64} if problem.dummy else {}
     kinds |= {"classes": np.int32} if top_k else {}
     arrays = {
@@ -155,27 +161,22 @@ def _decide(
     weighted = scores * (weights if found.classes is None else weights[classes])
     label, status, overruled = _choose(found, classes, weighted, members)
 
-    total, dropped = weighted.sum(axis=1), 0.0
+    # A row's total includes what its sweeps and top_k cut off.
+    total, dropped = np.abs(weighted).sum(axis=1) / (1 if found.cut is None else 1 - found.cut), 0.0
+    unit = np.where((total > 0) & outcome.weighing.relative, total, 1)
+    score = _score_of(label, classes, weighted, np.arange(len(label))) / unit
+    score[label < 0] = np.nan
     if "classes" in outcome.arrays:
-        whole, best = (
-            np.abs(weighted).sum(axis=1),
-            best_columns(weighted, outcome.arrays["classes"].shape[1]),
-        )
+        best = best_columns(weighted, outcome.arrays["classes"].shape[1])
         scores, classes, weighted = (
             np.take_along_axis(v, best, 1) for v in (scores, classes, weighted)
         )
-        total, shares = (
-            weighted.sum(axis=1),
-            np.abs(weighted).sum(axis=1)[whole > 0] / whole[whole > 0],
-        )
-        dropped = float((1 - shares * (1 if found.cut is None else 1 - found.cut[whole > 0])).sum())
-    score = _score_of(label, classes, weighted, np.arange(len(label)))
-    score /= np.where(total > 0, total, 1) if outcome.weighing.relative else 1
-    score[label < 0] = np.nan
+        dropped = float((1 - np.abs(weighted).sum(axis=1)[total > 0] / total[total > 0]).sum())
     columns = {
         "scores": scores.astype(problem.dtype),
         "label": label,
         "score": score,
+        "unit": unit,
         "status": status,
         "classes": classes,
     }

@@ -124,8 +124,7 @@ class Result:
             )
             labels, scores = label[:, None], score[:, None]
             if ranks > 1:
-                values, classes = outcome.scores(*span)
-                rest = next_best(outcome.weighing.shown(values, classes), classes, label, ranks - 1)
+                rest = next_best(*outcome.shown(*span), label, ranks - 1)
                 labels, scores = np.hstack([labels, rest[0]]), np.hstack([scores, rest[1]])
             yield Batch(
                 read_ids(ids, *span), labels, scores, status, dummy.read(*span) if dummy else None

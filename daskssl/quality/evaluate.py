@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from daskssl.errors import DataError, UsageError
-from daskssl.formats.cells import to_numbers
+from daskssl.formats.cells import plain, to_numbers
+from daskssl.formats.frames import is_frame
 from daskssl.formats.predictions import read_predictions
 from daskssl.formats.source import Source, as_source
 from daskssl.kernels.jit import Array
@@ -50,7 +51,7 @@ def evaluate(predictions: Any, gold: Any, *, memory: str | int | None = None) ->
     (0.5, 0.75)
     """
     truth = Gold(gold, find_resources(memory).budget)
-    tables = _opener(predictions, by_position=truth.by_position)
+    tables = partial(_tables, predictions, truth)
     tally, best = _Tally(truth), BestScores(np.bincount(truth.numbers))
     for rows in truth.match(tables()):
         best.add(tally.add(rows))
@@ -67,22 +68,36 @@ def evaluate(predictions: Any, gold: Any, *, memory: str | int | None = None) ->
     return report
 
 
-def _opener(predictions: Any, *, by_position: bool) -> Callable[[], Iterable[Any]]:
+def _tables(predictions: Any, gold: Gold) -> Iterator[Any]:
     if isinstance(predictions, Result):
-        return partial(predictions._tables, len(predictions.classes), numbered=by_position)
-    if isinstance(predictions, str | os.PathLike | Source):
-        return partial(read_predictions, as_source(predictions))
-    if {"id", "label"} <= set(getattr(predictions, "columns", ())):
-        return partial(_slices, predictions)
-    raise UsageError(
-        f"predictions is a {type(predictions).__name__}. Give a Result, the path of an export, or "
-        "a DataFrame with the columns id and label."
-    )
+        tables = predictions._tables(len(predictions.classes), numbered=gold.length is not None)
+    elif isinstance(predictions, str | os.PathLike | Source) or is_frame(predictions):
+        tables = read_predictions(as_source(predictions))
+    else:
+        raise UsageError(
+            f"predictions is a {type(predictions).__name__}. Give a Result, the path of an export, "
+            "or a DataFrame with the columns id and label."
+        )
+    return tables if gold.length is None else _by_position(tables, gold)
 
 
-def _slices(frame: Any) -> Iterator[Any]:
-    for start in range(0, len(frame), 2**20):
-        yield pa.Table.from_pandas(frame[start : start + 2**20], preserve_index=False)
+def _by_position(tables: Iterable[Any], gold: Gold) -> Iterator[Any]:
+    """An array of gold labels has an entry for each row in turn."""
+    count = 0
+    for table in tables:
+        rows, ids = np.arange(count, count + len(table)), to_numbers(plain(table["id"]))
+        if not np.isnan(ids).any() and (ids != rows).any():
+            raise UsageError(
+                "The predictions' ids are numbers, but not their rows' own, so it is not clear "
+                f"which of the two {gold.name} follows. Give it as a table of id and label."
+            )
+        yield table.set_column(0, "id", pa.array(rows))
+        count += len(table)
+    if count != gold.length:
+        raise DataError(
+            f"{gold.name} has {gold.length:,} entries and the predictions {count:,} rows. Give one "
+            "entry a row, with -1 where the label is not known."
+        )
 
 
 def _unseeded(rows: Matched) -> Matched:
@@ -150,6 +165,10 @@ class _Tally:
             warned.append(
                 f"No predicted label is among those of {gold.name}: compare "
                 f"{names[len(self.support) :][:3]} with {names[: len(self.support)][:3]}."
+            )
+        if "-1" in names[: len(self.support)] and not self.predicted[names.index("-1")]:
+            warned.append(
+                f"-1 counts as a class in {gold.name}. If it means none, say so (--unlabeled)."
             )
         classes: dict[str, dict[str, Any]] = {
             name: {

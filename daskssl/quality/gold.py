@@ -43,7 +43,9 @@ class Gold:
         require_room(budget, size, f"hold {len(table.ids):,} gold labels", "give a sample of them")
         nodes, labels = _texts(table.ids).dictionary_encode(), _texts(table.labels)
         self.name, self.warnings, self.ids = table.name, list(table.warnings), nodes.dictionary
-        self.classes, self.by_position = pc.unique(labels).sort(), table.by_position
+        self.classes = pc.unique(labels).sort()
+        self.length = table.rows if table.by_position else None
+        """Of an array with an entry a row."""
         numbers = pc.index_in(labels, self.classes).to_numpy()
         self._pairs = np.unique(nodes.indices.to_numpy().astype(np.int64) << 32 | numbers)
         self.nodes, self.numbers = self._pairs >> 32, self._pairs.astype(np.int32)

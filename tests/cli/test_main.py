@@ -108,6 +108,8 @@ def test_not_converging_exits_4_and_keeps_the_partial_result():
         ("build x.npy h.zarr --edges epsilon", 2, "needs --radius"),
         ("build x.npy h.zarr --radius 1", 2, "--edges epsilon"),
         ("build x.npy h.zarr --metric nowhere:f", 2, "cannot be imported"),
+        ("label g.zarr --seeds seeds.tsv --out seeds.tsv --overwrite", 2, "also an input"),
+        ("import seeds.tsv h --max-bad-rows 1 --rejects seeds.tsv --overwrite", 2, "also an input"),
         (f"{LABEL} --method maddl", 2, "needs --similarity"),
         (f"{LABEL} --method poisson --beta 3", 2, "no effect on poisson"),
         ("info x.npy", 3, "not a daskssl graph"),

@@ -1,3 +1,4 @@
+import bz2
 import gzip
 
 import dask.dataframe as dd
@@ -41,6 +42,8 @@ TEXTS = {
     "columns in another order": FRAME[["weight", "target", "source"]].to_csv(),
     "decimal commas": PLAIN.replace("\t", ";").replace(".", ","),
     "aligned with spaces": "  " + PLAIN.replace("\t", "    ").replace("\n", " \n"),
+    "saved by pandas": FRAME.to_csv(),
+    "bzip2": bz2.compress(PLAIN.encode(), 1),
     "snap": "# Directed graph\n# Nodes: 5, Edges: 4\n# FromNodeId\tToNodeId\n" + PLAIN,
     "konect": "% sym weighted\n% 4 5 5\n" + PLAIN.replace("\t", " "),
     "title and gaps": "Our edges\t\t\n\n" + PLAIN.replace("\n", "\n\t\t\n\n"),
@@ -112,6 +115,12 @@ def test_many_names_in_many_parcels_keep_their_order(new_store, limit, tmp_path,
     assert edges_of(graph) == {(frozenset(pair), 1) for pair in ends if pair[0] != pair[1]}
 
 
+@pytest.mark.parametrize("text", ["1 2 0,5\n2 3 0,25\n", "1 2\t0.5\n2 3\t0.25\n"])
+def test_numbers_between_spaces_are_not_split_elsewhere(text, new_store, tmp_path):
+    graph = daskssl.import_graph(written(tmp_path, text), new_store())
+    assert edges_of(graph) == as_set([("1", "2", 0.5), ("2", "3", 0.25)])
+
+
 def test_hashtags_are_nodes_and_not_comments(new_store, tmp_path):
     graph = daskssl.import_graph(
         written(tmp_path, "# tags\n#ai\t#ml\n#end\n#ml\tbo\n"), new_store()
@@ -177,6 +186,7 @@ MARKET = "%%MatrixMarket matrix coordinate real general\n3 3 2\n1 2 1.5\n"
         ("a,b\nb,\n", "line 2: the edge lacks a node"),
         ('a,b\n"b,c\nc,d\n', "line 2: a quoted value"),
         ("a\tb\t1,000\n", "line 1: the weight is '1,000'.*--decimal"),
+        ("a b 0,5\nb c 0,25\n", "--separator"),
         ("a,b,1,1\n", "not clear which.*--select"),
         ("source,target,distance\na,b,1\n", "whether another is the weight"),
         ("é,b\n".encode() + "è,c\n".encode("cp1252"), "line 2.*--encoding"),
@@ -219,7 +229,11 @@ def test_a_stated_number_of_bad_rows_go_to_a_file(new_store, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("1 2 1082040961\n2 3 1082155839\n", "look like times"), ("user item\n1 2\n2 3\n", "header")],
+    [
+        ("1 2 1082040961\n2 3 1082155839\n", "look like times"),
+        ("V1 V2\n1 2\n2 3\n", "header"),
+        ("0,1\na,b\nb,c\n", "header"),
+    ],
 )
 def test_guesses_are_pointed_out(text, message, new_store, tmp_path):
     with pytest.warns(UserWarning, match=message):

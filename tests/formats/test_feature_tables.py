@@ -150,3 +150,44 @@ def test_any_ids_and_labels_survive_every_format(seed, build, new_store, tmp_pat
     as_edges = daskssl.import_graph(Source(path, select=["id", "label"]), new_store(), nodes=path)
     assert (list(as_edges.ids()), as_edges.report["edges"]) == (ids, len(ids) // 2)
     assert list(build(Source(path, select="score"), 3).ids()) == ids
+
+
+def dask_parquet(folder):
+    dd.from_pandas(WIDE, npartitions=2).to_parquet(folder / "parts")
+    return folder / "parts"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda f: text(f, WIDE.to_csv()),
+        lambda f: parquet(f, WIDE.set_axis(np.arange(90)[::-1] ** 2)),
+        lambda f: text(f, WIDE.rename(columns={"id": "docId"}).to_csv(index=False)),
+        lambda f: text(f, WIDE.set_axis(["id", 400, 410, 420, 430], axis=1).to_csv(index=False)),
+        dask_parquet,
+    ],
+)
+def test_a_saved_index_or_an_id_never_becomes_a_feature(make, build, tmp_path):
+    check(graph := build(make(tmp_path), 4))
+    assert list(graph.ids()) == IDS
+
+
+def test_an_index_that_is_a_range_gives_the_ids(build, tmp_path):
+    frame = WIDE.drop(columns="id").set_axis(pd.RangeIndex(1, 91))
+    for source in (frame, parquet(tmp_path, frame)):
+        check(graph := build(source, 4))
+        assert list(graph.ids()) == list(range(1, 91))
+
+
+@pytest.mark.filterwarnings("ignore:.*read as data")
+@pytest.mark.parametrize("first", ["0.37,1,2", "5,0,1", "0,1,2"])
+def test_a_first_row_that_happens_to_count_is_kept(first, build, tmp_path):
+    assert build(text(tmp_path, f"{first}\n5,3,2\n5,2,2\n1,1,1\n"), 2).report["nodes"] == 4
+
+
+@pytest.mark.parametrize("second", ["c,1,3,4\n", "c,1\n"])
+def test_files_of_different_widths_are_refused(second, build, tmp_path):
+    (tmp_path / "1.csv").write_text("a,1.5,2\nb,2.5,1\n")
+    (tmp_path / "2.csv").write_text(second)
+    with pytest.raises(daskssl.DataError, match=r"2\.csv has . columns"):
+        build(tmp_path / "*.csv", 1)

@@ -154,3 +154,27 @@ def test_bad_files_name_the_cause_and_the_line(text, message, tmp_path):
 def test_bad_seeds_are_refused(source, message):
     with pytest.raises(daskssl.Error, match=message):
         read_seeds(source, 6)
+
+
+@pytest.mark.parametrize("name", [None, "doc"])
+def test_a_saved_index_holds_the_ids(name, tmp_path):
+    frame = pd.DataFrame({"digit": [3, 7]}, pd.Index([4, 1], name=name))
+    frame.to_parquet(tmp_path / "seeds.parquet")
+    assert entries(tmp_path / "seeds.parquet") == entries(FRAME)
+
+
+@pytest.mark.parametrize(
+    ("labels", "none"),
+    [([0.0, 1, -1], 0), ([0.0, 1, -1], "0"), (["0.0", "1", "-1"], 0), ([False, True, True], False)],
+)
+def test_unlabeled_values_are_matched_by_their_meaning(labels, none):
+    seeds = read_seeds(daskssl.Source(pd.DataFrame({"label": labels}), unlabeled=[none]), 3)
+    assert (list(seeds.rows), seeds.warnings) == ([1, 2], [])
+
+
+def test_doubts_about_unlabeled_values_are_pointed_out():
+    assert (
+        "'unknown'"
+        in read_seeds(daskssl.Source({0: "Unknown"}, unlabeled="unknown"), 3).warnings[0]
+    )
+    assert "leaves one class" in read_seeds({0: 1, 1: -1}, 2).warnings[0]

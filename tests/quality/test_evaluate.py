@@ -90,6 +90,9 @@ def test_labels_spelled_another_way_are_pointed_out():
         (FOUND, {}, "no labels"),
         (pd.concat([FOUND, FOUND]), {"7": "a"}, "'7' twice"),
         (FOUND.assign(status="seed"), {"7": "a"}, "all seeds"),
+        (FOUND, np.array([1, 2]), "2 entries and the predictions 3"),
+        (FOUND.assign(id=[2, 0, 1]), np.array([1, 2, 1]), "not their rows' own"),
+        (FOUND.assign(label=["a", 1, 2.5]), {"7": "a"}, "mixed"),
         ([1, 2], {"7": "a"}, "Give a Result"),
     ],
 )
