@@ -21,7 +21,7 @@ JOBS = {  # Nodes, edges, communities, edges of one hub, seeds a community, budg
     "20m": (10**6, 2 * 10**7, 10, 0, 100, "2GB", []),
     "200m": (10**7, 2 * 10**8, 10, 0, 100, "2GB", []),
     "hub": (10**7 + 2, 2 * 10**7, 2, 10**7, 100, "1GB", []),
-    "labels": (2 * 10**6, 16 * 10**6, 10**4, 0, 3, "2GB", ["--top-k", 10]),
+    "labels": (2 * 10**6, 16 * 10**6, 10**4, 0, 3, "2GB", ["--top-k", 10, "--method", "mad"]),
 }
 
 
@@ -52,17 +52,16 @@ def measure(folder: Path, name: str, nodes: int, edges: int, *job: int) -> None:
     accuracy = f"{daskssl.evaluate(out, gold)['accuracy']:.1%}"
     if name:
         print_row([*sizes, memory, *costs, done.report["iterations"], accuracy])
-        print(read.report["seconds"], done.report["seconds"], done.report["plan"], file=sys.stderr)
 
 
 def agreement(folder: Path) -> None:
     """The graph of the job with 10,000 labels, at a size at which dense scores fit."""
-    datasets.write_edge_list(folder / "edges", 10**5, 8 * 10**5, 500)
-    graph, seeds = daskssl.import_graph(folder / "edges", folder / "g"), draw_seeds(10**5, 500, 3)
+    datasets.write_edge_list(folder / "edges", 50_000, 400_000, 250)
+    graph, seeds = daskssl.import_graph(folder / "edges", folder / "g"), draw_seeds(50_000, 250, 3)
     for method in (daskssl.GRF(), daskssl.MAD()):
         dense, cut = (daskssl.propagate(graph, seeds, method, top_k=k) for k in (None, 10))
         same = (dense.to_pandas()["label"].to_numpy() == cut.to_pandas()["label"].to_numpy()).mean()
-        print(f"{type(method).__name__}, 100,000 nodes, 500 labels: {same:.2%} of labels agree")
+        print(f"{type(method).__name__}, 50,000 nodes, 250 labels: {same:.2%} of labels agree")
 
 
 def main(names: list[str]) -> None:

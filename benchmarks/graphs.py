@@ -53,16 +53,20 @@ def fashion(folder: Path) -> None:
 
 
 def highs(folder: Path) -> None:
-    """HiGHS gets the candidates for free, and may stop at the gap that b-matching aims for."""
+    """HiGHS gets the candidates for free, and stops at the gap that we aim for, or in a minute."""
     x = datasets.fashion_64()[:5000]
     seconds, report = build(x, folder, edges=daskssl.BMatching(B))
     near = kneighbors_graph(x.astype(float), 60, mode="distance")
     edges = scipy.sparse.triu(near.maximum(near.T), format="coo")
     ends = np.concatenate(edges.coords), np.tile(np.arange(edges.nnz), 2)
     degrees = LinearConstraint(scipy.sparse.csr_array((np.ones(2 * edges.nnz), ends)), B, B)
-    start, gap = time.perf_counter(), {"mip_rel_gap": 1e-4}
+    start, gap = time.perf_counter(), {"mip_rel_gap": 1e-4, "time_limit": 60}
     found = milp(edges.data, constraints=degrees, integrality=1, bounds=(0, 1), options=gap)
-    note = f"cost {report['cost'] / found.fun - 1:+.0e} against its"
+    note = (
+        f"cost {report['cost'] / found.fun - 1:+.0e} against its"
+        if found.success
+        else "HiGHS unfinished"
+    )
     show(
         "b-matching, 5,000 × 64",
         seconds,
@@ -83,7 +87,6 @@ def million(folder: Path) -> None:
     note = f"gap {matched.report['gap']:.0e}, peak {matched.peak_bytes / 1e6:.0f} MB"
     job = "b-matching, 1,000,000 × 100, approximate, 1 GB"
     show(job, matched.seconds, "The kNN graph", nearest.seconds, note)
-    print(matched.report["seconds"], file=sys.stderr)
 
 
 def main(names: list[str]) -> None:

@@ -46,6 +46,7 @@ The L1 loss of the first and second labels, over {runs} draws of 100 seeds, when
 to 2 and 3 to 4, with the paper's μ1 = μ2 = 1 and μ3 = 100. The paper rated 4,768 product reviews.
 Here the labels are the quartiles of disease progression in 442 diabetes patients (Efron, Hastie,
 Johnstone and Tibshirani, 2004), each joined to the 100 nearest by the cosine of ten measurements.
+The loss counts the labeled rows alone. Where tied labels get equal scores, a row is `undecided`.
 
 {losses}"""
 
@@ -97,11 +98,11 @@ def rank(runs: int, folder: Path) -> str:
     rows = {}
     for mu4, published in PUBLISHED_LOSS.items():
         method = daskssl.MADDL({(1, 2): 1, (3, 4): 1}, 1, 1, 100, mu4)
-        losses = [
-            report["l1_loss_by_rank"][:2] for report in measure(graph, gold, method, 100, runs)
-        ]
-        cells = [f"{loss:.2f}" for loss in (*np.mean(losses, axis=0), published)]
-        rows[f"{mu4:,}"] = dict(zip(["Rank 1", "Rank 2", "Published rank 2"], cells, strict=True))
+        reports = measure(graph, gold, method, 100, runs)
+        figures = np.mean([[r["coverage"], *r["l1_loss_by_rank"][:2]] for r in reports], axis=0)
+        cells = [f"{figures[0]:.0%}", *(f"{loss:.2f}" for loss in (*figures[1:], published))]
+        titles = ["Labeled", "Rank 1", "Rank 2", "Published rank 2"]
+        rows[f"{mu4:,}"] = dict(zip(titles, cells, strict=True))
     return table(rows, "μ4")
 
 

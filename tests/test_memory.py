@@ -4,10 +4,13 @@ import re
 import subprocess
 import sys
 import tracemalloc
+from contextlib import suppress
 
 import dask
 import numpy as np
+import pyarrow as pa
 import pytest
+import scipy.sparse
 
 import daskssl
 from daskssl.plan import budget as plan
@@ -37,26 +40,61 @@ def peaks(monkeypatch):
     tracemalloc.stop()
 
 
+def dense(n, width):
+    random = np.random.default_rng(0)
+    return (blobs(random, n, 6, apart=1)[0] @ random.normal(size=(6, width))).astype("f4")
+
+
+def edge_table(n, _):
+    ends = pa.array((n * np.random.default_rng(0).random(16 * n) ** 2).astype(int)).cast(
+        pa.string()
+    )
+    return pa.table({"source": ends[::2], "target": ends[1::2]})
+
+
+def sparse_rows(n, width):
+    return scipy.sparse.random_array((n // 5, width), density=0.02, format="csr", rng=0)
+
+
 @pytest.mark.parametrize(
-    ("width", "k", "classes", "options"),
+    ("make", "width", "options", "classes", "labeling"),
     [
-        (160, 8, 40, {"search": "approximate", "metric": "cosine"}),
-        (4, 40, 2, {"search": "exact"}),
+        (
+            dense,
+            160,
+            {"edges": daskssl.KNN(8), "search": "approximate", "metric": "cosine"},
+            40,
+            {},
+        ),
+        (dense, 4, {"edges": daskssl.KNN(40), "search": "exact"}, 2, {"method": daskssl.Poisson()}),
+        (dense, 32, {"edges": daskssl.BMatching(8), "weights": daskssl.LLR()}, 200, {"top_k": 4}),
+        (dense, 2, {"edges": daskssl.Epsilon(0.15)}, 5, {"method": daskssl.MADDL({(0, 1): 1})}),
+        (sparse_rows, 2000, {"weights": daskssl.LLR(), "metric": "manhattan"}, 3, {}),
+        (edge_table, 0, {"prune": 5}, 3, {}),
     ],
 )
-def test_each_stage_stays_under_its_plan(width, k, classes, options, build, limit, peaks):
-    random = np.random.default_rng(0)
-    x = (blobs(random, 80_000, 6, apart=1)[0] @ random.normal(size=(6, width))).astype("f4")
-    seeds = {i: i % classes for i in range(200)}
-    limit(40_000, cache=0)
-    daskssl.propagate(build(x[:9000], k, **options), seeds)  # Compiles.
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_each_stage_stays_under_its_plan(
+    make, width, options, classes, labeling, new_store, limit, peaks
+):
+    def job(given):
+        graph = (daskssl.build_graph if width else daskssl.import_graph)(
+            given, new_store(), **options
+        )
+        seeds = {i: i % classes for i in range(400)}
+        with suppress(daskssl.NotConverged):
+            daskssl.propagate(graph, seeds, max_iter=10, **labeling)
+
+    small, large = make(6000, width), make(60_000, width)
+    limit(30_000, cache=0)
+    job(small)  # Compiles.
     peaks.clear()
     tracemalloc.start()
-    daskssl.propagate(build(x, k, **options), seeds)
-    assert {"read", "order", "search", "weigh", "symmetrize", "iterate", "save"} <= set(peaks)
+    job(large)
+    assert {"read", "symmetrize", "write", "iterate", "save"} <= set(peaks)
     for stage, (peak, made) in peaks.items():
-        allowed = made.driver + made.stages.get(stage, made.stages.get("solve"))
-        assert peak <= allowed, stage
+        alone = stage in ("order", "repair") and made.largest
+        assert peak <= made.driver + max(made.stages.get(stage, made.task), alone), stage
 
 
 WATCH = """
