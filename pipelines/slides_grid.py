@@ -83,7 +83,7 @@ and the greedy rule {greedy:.2f}. The mean difference within a cell, either way,
 ## Two rings
 
 The inner ring is dense and the outer one sparse. Error in percent over {trials} draws of one seed a
-ring, with k = b = 10 and Gaussian weights; [b-matching](b-matching.md) has the picture.
+ring, with k = b = 10; [b-matching](b-matching.md) has the picture.
 
 {rings}"""
 
@@ -170,7 +170,10 @@ def rings(folder: Path, trials: int, picture: Path | None) -> str:
         np.cos(angle), np.sin(angle)
     ]
     edges = {"ε = 0.3": daskssl.Epsilon(0.3), **{name: kind(10) for name, kind in EDGES.items()}}
-    graphs = {name: daskssl.build_graph(x, folder / name, edges=e) for name, e in edges.items()}
+    graphs = {
+        f"{e}, {w}": daskssl.build_graph(x, folder / f"{e} {w}", edges=edges[e], weights=WEIGHTS[w])
+        for e, w in product(edges, ("binary", "Gaussian"))
+    }
     draws = random.integers([0, 200], [200, 250], (trials, 2))
     rows = (
         [
@@ -180,7 +183,7 @@ def rings(folder: Path, trials: int, picture: Path | None) -> str:
         for name, graph in graphs.items()
     )
     if picture:
-        draw(folder, x, y, {name: graphs[name] for name in EDGES}, picture)
+        draw(folder, x, y, {name: graphs[f"{name}, binary"] for name in EDGES}, picture)
     return table(["Graph", *METHODS], rows)
 
 
@@ -195,7 +198,7 @@ def draw(folder: Path, x: np.ndarray, y: np.ndarray, graphs: dict[str, Any], pat
         colors = np.where(across, "tab:red", "0.6")
         axis.add_collection(LineCollection(x[ends], colors=colors, linewidths=0.4))
         axis.scatter(*x.T, s=5, c="black", zorder=2)
-        axis.set(title=f"{name}: {across.sum()} edges between the rings", aspect=1)
+        axis.set(title=f"{name}: {across.sum()} edges across", aspect=1)
         axis.axis("off")
         usps = daskssl.build_graph(load("USPS")[0], folder / f"usps {name}", edges=EDGES[name](12))
         degrees = np.diff(usps.to_scipy().indptr)

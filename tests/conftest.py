@@ -57,9 +57,9 @@ def cluster():
         yield cluster
 
 
-@pytest.fixture(params=["threads", "synchronous", "cluster"])
+@pytest.fixture(params=["threads", "cluster"])
 def scheduler(request):
-    """Runs a test under each way of scheduling."""
+    """Runs a test on three threads and on worker processes."""
     import dask
 
     @contextmanager

@@ -19,6 +19,7 @@ from daskssl.store.arrays import StoredArray
 SEED, PREDICTED, UNREACHED, UNDECIDED = range(len(STATUSES))
 _TIE = 1e-6
 """Scores this close, as a share of the best, are equal as far as float32 weights can tell."""
+_EXACT_TIE = 1e-12
 _LISTED = 100
 _CHUNK_ROWS = 2**17
 
@@ -118,6 +119,12 @@ def _choose(
     blur = best * np.minimum(_TIE + 2 * found.noise, 1)
     status = np.where(best - second > blur, PREDICTED, UNDECIDED).astype(np.uint8)
     status[~members.reached] = UNREACHED
+
+    if found.kin:
+        groups, exact = found.kin
+        close = np.flatnonzero(exact & (status == UNDECIDED) & (best - second > _EXACT_TIE * best))
+        near = weighted[close] >= (best - blur)[close, None]
+        status[close[~(near & (groups != groups[slot[close], None])).any(axis=1)]] = PREDICTED
 
     # Balancing itself can make a tie, as it must for a lone unlabeled node. Raw scores break it.
     tied = np.flatnonzero((status == UNDECIDED) & (blur < 1e-3 * best))

@@ -21,6 +21,9 @@ class Scores(NamedTuple):
     """Those of the values, or -1, if each row has only some."""
     cut: Array | None = None
     """The share of each such row that its last sweep left out."""
+    kin: tuple[Array, Array] | None = None
+    """Each class's group of tied labels, and the rows in which differences within a group are
+    exact, though their common part may be off."""
 
 
 @dataclass(frozen=True)
@@ -53,4 +56,10 @@ class Solution:
         x = problem.in_labels(x)
         if problem.shifted or not problem.signed:
             np.maximum(x, 0, out=x)
-        return Scores(x[:, : problem.classes], noise, x[:, -1] if problem.dummy else None, None)
+        kin = None
+        if problem.shifts is not None and problem.shifts.any():
+            # A column whose shift dominates the diagonal converges long before the others.
+            dominant = problem.operator(block).mass < problem.shifts[problem.shifts > 0].min()
+            kin = (problem.basis != 0).argmax(axis=1), dominant & np.isfinite(noise)
+        dummy = x[:, -1] if problem.dummy else None
+        return Scores(x[:, : problem.classes], noise, dummy, None, kin=kin)

@@ -25,7 +25,7 @@ def assert_graph(graph, expected):
 def counts(random, n, width):
     """Non-negative rows, mostly zeros, of very different lengths."""
     x = random.gamma(2, size=(n, width)) * (random.random((n, width)) < random.random((n, 1)) ** 2)
-    x[np.arange(n), random.integers(width, size=n)] += random.random(n)
+    x[np.arange(n), random.integers(1, width, size=n)] += random.random(n)
     x[:, 0] += random.random(n)
     return x
 

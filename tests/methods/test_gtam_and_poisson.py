@@ -73,9 +73,11 @@ def test_greedy_gtam_equals_the_dense_reference(seed, load, limit):
 def test_both_on_every_scheduler(scheduler, load, limit):
     check_poisson(100, load, limit)
     check_gtam(100, load, limit)
+    method = daskssl.GTAM(9, schedule="batched")
+    assert labels_of(daskssl.propagate(load(path_graph(4)), {0: "a", 3: "b"}, method)) == [*"aabb"]
 
 
-def test_batched_gtam_follows_the_greedy_rule_and_scores_its_own_labels(build, limit, scheduler):
+def test_batched_gtam_follows_the_greedy_rule_and_scores_its_own_labels(build, limit):
     x, truth = blobs(np.random.default_rng(1), 300, 4, count=3, apart=2)
     graph, seeds = build(x, 8), list(enumerate(truth[:9]))
     limit(200)

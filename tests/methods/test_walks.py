@@ -87,6 +87,12 @@ def test_maddl_takes_no_more_iterations_at_a_large_mu4(build):
     np.testing.assert_allclose(tied.scores[:, :2].sum(1), plain.scores[:, :2].sum(1), atol=1e-5)
 
 
+def test_maddl_parts_tied_labels_as_far_as_float64_can(load):
+    graph, seeds = load(path_graph(12)), [(0, "a"), (5, "b"), (11, "c")]
+    method = daskssl.MADDL({("a", "b"): 1}, mu2=1, mu4=500)
+    assert labels_of(daskssl.propagate(graph, seeds, method, balance="none"))[:8] == [*"aaabbbbb"]
+
+
 def test_iterations_makes_the_sweeps_of_equation_13(load, limit):
     random = np.random.default_rng(0)
     w, seeds, method = (

@@ -1,5 +1,6 @@
 import pickle
 
+import dask
 import numpy as np
 import pytest
 from distributed import Client
@@ -59,6 +60,11 @@ def test_a_workers_error_arrives_as_it_was_raised(client, build, tmp_path):
     with pytest.raises(daskssl.DataError, match="NaN in row 0"):
         build(tmp_path / "x.npy")
     assert [file.name for file in tmp_path.iterdir()] == ["x.npy"]
+
+
+def test_dasks_synchronous_scheduler_means_one_thread(build):
+    with dask.config.set(scheduler="synchronous"):
+        assert build(blobs(np.random.default_rng(0), 9000, 3)[0]).report["plan"]["threads"] == 1
 
 
 def test_every_task_may_run_twice(build, limit, monkeypatch):
