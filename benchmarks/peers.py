@@ -147,7 +147,11 @@ def text(folder: Path) -> Iterator[tuple[str, list[Row]]]:
         f"Cosine graph, 100,000 × 100,000 sparse, {x.nnz / 10**5:.0f} terms a row",
         [
             ("`daskssl build`", ours.seconds, f"peak {ours.peak_bytes / 1e6:.0f} MB"),
-            ("scikit-learn brute search", timed(search.kneighbors)[0], ""),
+            (
+                "scikit-learn brute search",
+                25 * timed(partial(search.kneighbors, x[::25]))[0],
+                "timed on every 25th row",
+            ),
         ],
     )
 
