@@ -178,7 +178,7 @@ def _is_header(head: Rows, *, numbered: bool) -> bool:
         return not any(map(str.isdigit, text[: 1 if named else None]))
     # Where ids are text, one word could be a node's name or a label. Two are not.
     cells = [plain_name(column[0].as_py()) for column in head.columns]
-    weighted = len(cells) > 2 and np.isnan(to_numbers(head.columns[-1][:1])).all()
+    weighted = any(cells[2:][-1:]) and not re.search(r"\d", cells[-1])
     named |= cells[1] in ("class", "type", "category")
     return (
         weighted

@@ -146,12 +146,10 @@ def open_table(
             first = first or file.schema_arrow.empty_table()
             indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
             ranges = _ranges(file, 0, len(first))
-        names, head = (
-            [*first.column_names, *ranges],
-            Rows([*map(plain, first.columns), *ranges.values()], np.arange(len(first))),
-        )
-        index = tuple(i for i, name in enumerate(names) if name in indexes or name in ranges)
-        return Table(path, None, names, head, count=count, index=index)
+        fields = [*first.column_names, *ranges]
+        head = Rows([*map(plain, first.columns), *ranges.values()], np.arange(len(first)))
+        index = tuple(i for i, name in enumerate(fields) if name in indexes or name in ranges)
+        return Table(path, None, fields, head, count=count, index=index)
     if may_be_empty and not any(text.strip() for _, text in pieces(path, source.encoding, 2**12)):
         return Table(path, None, None, Rows([], np.empty(0)))
     text = TextFile.open(path, source, single=single)

@@ -40,8 +40,8 @@ def deal_names(names: Names, runs: int, count: int) -> tuple[Array, Array, Names
         owners[turn] = owner
         starts[0, owner + 2] += 1
         starts[1, owner + 2] += names.offsets[i + 1] - names.offsets[i]
-    for owner in range(2, count + 2):
-        starts[:, owner] += starts[:, owner - 1]
+    for place in range(2, count + 2):
+        starts[:, place] += starts[:, place - 1]
     dealt = Names(np.zeros(total + 1, np.int32), np.empty(len(names.data), np.uint8))
     for turn in range(total):
         i, owner = (

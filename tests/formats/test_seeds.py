@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 import daskssl
-from daskssl.formats.seeds import read_seeds
+from daskssl.formats.seeds import read_labeled, read_seeds
 
 
 def entries(source, nodes=6):
@@ -178,3 +178,9 @@ def test_doubts_about_unlabeled_values_are_pointed_out():
         in read_seeds(daskssl.Source({0: "Unknown"}, unlabeled="unknown"), 3).warnings[0]
     )
     assert "leaves one class" in read_seeds({0: 1, 1: -1}, 2).warnings[0]
+
+
+@pytest.mark.parametrize("text", ["ada,cat,\nbo,dog,\n", "ada;cat;0,5\nbo;dog;2\n"])
+def test_a_first_seed_among_named_nodes_is_no_header(text, tmp_path):
+    table = read_labeled(written(tmp_path, text), "seeds", 9, 10**9, named=True)
+    assert table.ids.to_pylist() == ["ada", "bo"]
