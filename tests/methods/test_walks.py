@@ -88,9 +88,10 @@ def test_maddl_takes_no_more_iterations_at_a_large_mu4(build):
 
 
 def test_maddl_parts_tied_labels_as_far_as_float64_can(load):
-    graph, seeds = load(path_graph(12)), [(0, "a"), (5, "b"), (11, "c")]
-    method = daskssl.MADDL({("a", "b"): 1}, mu2=1, mu4=500)
-    assert labels_of(daskssl.propagate(graph, seeds, method, balance="none"))[:8] == [*"aaabbbbb"]
+    w, seeds = path_graph(12), [(0, 0), (5, 1), (11, 2)]
+    method = daskssl.MADDL([[0, 1, 0], [1, 0, 0], [0, 0, 0]], mu2=1, mu4=500)
+    expected = reference.maddl(w.toarray(), reference.seed_matrix(12, seeds), method).argmax(axis=1)
+    assert labels_of(daskssl.propagate(load(w), seeds, method, balance="none")) == list(expected)
 
 
 def test_iterations_makes_the_sweeps_of_equation_13(load, limit):
