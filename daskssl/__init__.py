@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from daskssl.errors import BudgetError as BudgetError
     from daskssl.errors import DataError as DataError
     from daskssl.errors import Error as Error
+    from daskssl.errors import GateFailed as GateFailed
     from daskssl.errors import NotConverged as NotConverged
+    from daskssl.errors import TryAgain as TryAgain
     from daskssl.errors import UsageError as UsageError
     from daskssl.formats.source import Source as Source
     from daskssl.graph.build import build_graph as build_graph
@@ -28,8 +30,12 @@ if TYPE_CHECKING:
     from daskssl.graph.options import Epsilon as Epsilon
     from daskssl.graph.options import Gaussian as Gaussian
     from daskssl.graph.options import Kernel as Kernel
+    from daskssl.jobs.run import run_job as run_job
+    from daskssl.jobs.verify import verify as verify
+    from daskssl.labeling.predict import predict as predict
     from daskssl.labeling.propagate import propagate as propagate
     from daskssl.labeling.result import Result as Result
+    from daskssl.labeling.result import open_result as open_result
     from daskssl.methods.adsorption import Adsorption as Adsorption
     from daskssl.methods.grf import GRF as GRF
     from daskssl.methods.gtam import GTAM as GTAM
@@ -38,6 +44,12 @@ if TYPE_CHECKING:
     from daskssl.methods.maddl import MADDL as MADDL
     from daskssl.methods.poisson import Poisson as Poisson
     from daskssl.quality.evaluate import evaluate as evaluate
+    from daskssl.quality.explain import explain as explain
+    from daskssl.quality.page import write_report as write_report
+    from daskssl.quality.suggest import suggest as suggest
+    from daskssl.quality.suspects import suspects as suspects
+    from daskssl.quality.tune import Tuning as Tuning
+    from daskssl.quality.tune import tune as tune
 
 _HOMES = {
     "BudgetError": "errors",
@@ -68,6 +80,18 @@ _HOMES = {
     "Source": "formats.source",
     "BMatching": "graph.options",
     "match": "graph.matching.bipartite",
+    "GateFailed": "errors",
+    "TryAgain": "errors",
+    "open_result": "labeling.result",
+    "run_job": "jobs.run",
+    "verify": "jobs.verify",
+    "predict": "labeling.predict",
+    "explain": "quality.explain",
+    "suspects": "quality.suspects",
+    "suggest": "quality.suggest",
+    "tune": "quality.tune",
+    "Tuning": "quality.tune",
+    "write_report": "quality.page",
 }
 __all__ = sorted(_HOMES)
 

@@ -1,5 +1,6 @@
 """The expected failures, each with its exit code, and the checks that raise them for options."""
 
+import errno
 import math
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ class Error(Exception):
     """An expected failure. Its message names the cause, the place and the remedy."""
 
     exit_code = 1
+    report: dict[str, Any] | None = None
+    """What a job or a check had found by then."""
 
 
 class UsageError(Error, ValueError):
@@ -36,12 +39,32 @@ class NotConverged(Error):
     result: Any = None
 
 
+class GateFailed(Error):
+    """A job's result is below one of its quality gates, and was not published."""
+
+    exit_code = 5
+
+
+class TryAgain(Error):
+    """A store is busy, or a server or cluster failed. The same call can succeed later."""
+
+    exit_code = 75
+
+
+_PASSING = (errno.ESTALE, errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENOTCONN)
+
+
 @contextmanager
 def file_errors(place: object) -> Iterator[None]:
     """Turn the operating system's refusals into errors that say what to do."""
     try:
         yield
     except OSError as error:
+        if error.errno in _PASSING:
+            raise TryAgain(
+                f"{error.filename or place}: {error.strerror}. Once the network disk is back, run "
+                "the same command again to resume."
+            ) from error
         raise DataError(
             f"{error.filename or place}: {error.strerror or error}. Check that the path is right, "
             "that you have permission to use it, and that the disk has room."

@@ -1,4 +1,5 @@
 import itertools
+import os
 from contextlib import contextmanager
 
 import pytest
@@ -7,6 +8,18 @@ from distributed import Client, LocalCluster
 
 import daskssl
 from daskssl.plan import budget as plan
+
+# No test may reach a real object store, or look for credentials. The `bucket` fixture sets the
+# port.
+os.environ |= {
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "AWS_ACCESS_KEY_ID": "dummy-key-id",
+    "AWS_SECRET_ACCESS_KEY": "dummy-secret-key",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_PROXY": "127.0.0.1",
+    "no_proxy": "127.0.0.1",
+}
 
 
 @pytest.fixture

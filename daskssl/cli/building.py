@@ -1,7 +1,5 @@
 """The commands that make a graph."""
 
-import pkgutil
-import sys
 from typing import Any
 
 import click
@@ -9,45 +7,37 @@ import click
 import daskssl
 from daskssl.cli.common import (
     choice,
-    cluster,
     job_options,
     json_option,
-    make_option,
+    memory_option,
+    overwrite_option,
     reading_options,
-    source_of,
 )
 from daskssl.cli.display import graph_lines, plan_lines, show
-from daskssl.errors import UsageError
 from daskssl.graph.options import (
     KNN,
-    LLR,
     MATCHERS,
     METRICS,
     REPEATS,
     SEARCHES,
     SELF_LOOPS,
     SYMMETRIZATIONS,
-    Binary,
     BMatching,
-    Epsilon,
-    Gaussian,
-    Kernel,
 )
-
-_EDGES = {"knn": KNN, "b-matching": BMatching, "epsilon": Epsilon}
-_WEIGHTS = {"gaussian": Gaussian, "binary": Binary, "llr": LLR}
+from daskssl.jobs.options import EDGES, WEIGHTS, build_options, metric_of, source_of
+from daskssl.runtime.connect import connected
 
 
 @click.command()
 @click.argument("features")
 @click.argument("graph")
-@click.option("--edges", type=choice(_EDGES), default="knn")
+@click.option("--edges", type=choice(EDGES), default="knn")
 @click.option("-k", type=int, help=f"Neighbors a row. [default: {KNN.k}]")
 @click.option("--symmetrize", type=choice(SYMMETRIZATIONS), help="Of kNN edges. [default: mean]")
 @click.option("-b", type=int, help=f"Of b-matching; -k does as well. [default: {BMatching.b}]")
 @click.option("--solver", type=choice(MATCHERS), help="Of b-matching. [default: prices]")
 @click.option("--radius", type=float, help="Of epsilon edges.")
-@click.option("--weights", type=choice(_WEIGHTS), default="gaussian")
+@click.option("--weights", type=choice(WEIGHTS), default="gaussian")
 @click.option("--sigma", type=float, help="Gaussian width. [default: from the data]")
 @click.option("--metric", help=f"{', '.join(METRICS)}, or MODULE:FUNCTION. [default: euclidean]")
 @click.option("-p", type=float, help="Of the minkowski metric. [default: 2]")
@@ -55,7 +45,8 @@ _WEIGHTS = {"gaussian": Gaussian, "binary": Binary, "llr": LLR}
 @click.option("--neighbors", metavar="FILE", help="Row numbers, whose distances are FEATURES.")
 @click.option("--search", type=choice(SEARCHES), default="auto")
 @click.option("--recall", type=float, default=0.98, help="Target of approximate search.")
-@click.option("--id-column", "id", help="Of a table, or none. [default: from the file]")
+@click.option("--keep-features/--no-keep-features", default=True, help="A copy, for `predict`.")
+@click.option("--id-column", help="Of a table, or none. [default: from the file]")
 @reading_options("FEATURES", "the columns of features, or an AnnData element such as obsm/X_pca")
 @job_options
 def build(features: Any, graph: str, as_json: bool, **given: Any) -> None:
@@ -63,18 +54,9 @@ def build(features: Any, graph: str, as_json: bool, **given: Any) -> None:
     from daskssl.graph.build import preview_build
     from daskssl.graph.settings import Settings
 
-    if given["edges"] == "b-matching" and given["b"] is None:
-        given["b"], given["k"] = given["k"], None
-    settings = {
-        "edges": make_option("edges", _EDGES, given),
-        "weights": make_option("weights", _WEIGHTS, given),
-        "metric": _metric(given),
-        **{name: given[name] for name in ("p", "search", "recall")},
-    }
-    features = source_of(features, given | {"id": False if given["id"] == "none" else given["id"]})
-    features = (given["neighbors"], features) if given["neighbors"] else features
+    features, settings = build_options(features, given)
     how = {name: given[name] for name in ("memory", "overwrite")}
-    with cluster(given["scheduler"]):
+    with connected(given["scheduler"], given["workers"]):
         if given["dry_run"]:
             report = preview_build(features, graph, Settings(**settings), **how)
             return show(report, plan_lines(report), as_json=as_json)
@@ -100,7 +82,7 @@ def import_(edges: str, graph: str, as_json: bool, **given: Any) -> None:
     from daskssl.graph.importing import preview_import
 
     source, how = source_of(edges, given), {name: given[name] for name in ("memory", "overwrite")}
-    with cluster(given["scheduler"]):
+    with connected(given["scheduler"], given["workers"]):
         if given["dry_run"]:
             report = preview_import(source, graph, **how)
             return show(report, plan_lines(report), as_json=as_json)
@@ -120,8 +102,8 @@ def import_(edges: str, graph: str, as_json: bool, **given: Any) -> None:
 @click.option("--metric", help="As for `build`. [default: euclidean]")
 @click.option("-p", type=float, help="Of the minkowski metric. [default: 2]")
 @click.option("--maximize", is_flag=True, help="Take the matrix as profits.")
-@click.option("--memory", metavar="SIZE", help="Most memory of the process, such as 2GB.")
-@click.option("--overwrite", is_flag=True, help="Replace an earlier output.")
+@memory_option
+@overwrite_option
 @json_option
 def match(left: str, right: str, out: str, overwrite: bool, as_json: bool, **given: Any) -> None:
     """Pair the rows of LEFT and RIGHT at the least cost. LEFT alone is a matrix of costs."""
@@ -131,30 +113,7 @@ def match(left: str, right: str, out: str, overwrite: bool, as_json: bool, **giv
 
     check_output(out, overwrite=overwrite)
     refuse_inputs(out, [left, right])
-    pairs = daskssl.match(left, right, **given | {"metric": given["metric"] and _metric(given)})
+    pairs = daskssl.match(left, right, **given | {"metric": given["metric"] and metric_of(given)})
     write_tables(out, [pa.Table.from_pandas(pairs)], overwrite=overwrite)
     report = {"pairs": len(pairs), "cost": float(pairs["cost"].sum())}
     show(report, report | {"written to": out}, as_json=as_json)
-
-
-def _metric(given: dict[str, Any]) -> Any:
-    kernel, implied = given.get("kernel"), given.get("neighbors") and "precomputed"
-    if len({value for value in (kernel, implied, given["metric"]) if value}) > 1:
-        raise UsageError("--metric, --kernel and --neighbors each set the distance. Give one.")
-    if kernel:
-        return Kernel(_function(kernel))
-    name = given["metric"] or implied or "euclidean"
-    return _function(name) if ":" in name else name.lower()
-
-
-def _function(name: str) -> Any:
-    sys.path.append("")
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(
-            f"{name} cannot be imported ({error}). Give MODULE:FUNCTION, where the module is "
-            "installed or lies in the current folder."
-        ) from error
-    finally:
-        sys.path.pop()

@@ -1,33 +1,51 @@
-"""The options that commands share, and how failures become exit codes."""
+"""The options that commands share."""
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import MISSING, fields
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import click
 
-from daskssl.errors import Error, UsageError
-from daskssl.formats.source import SEPARATORS, Source
+from daskssl.formats.source import SEPARATORS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+
+def _note_json(ctx: click.Context, _: object, value: bool) -> bool:
+    ctx.meta["as_json"] = value  # A failure's report is printed too.
+    return value
+
+
 json_option = click.option(
-    "--json", "as_json", is_flag=True, help="Print the report as JSON, and nothing else, on stdout."
+    "--json",
+    "as_json",
+    is_flag=True,
+    callback=_note_json,
+    help="Print the report as JSON, and nothing else, on stdout.",
 )
+memory_option = click.option(
+    "--memory", metavar="SIZE", help="Most memory of a process, such as 2GB."
+)
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace an earlier output.")
 
 
-def job_options(command: Command) -> Command:
+def means_options(command: Command) -> Command:
     options = [
-        click.option("--memory", metavar="SIZE", help="Most memory of a process, such as 2GB."),
-        click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
-        click.option("--scratch", metavar="FOLDER", help="For working files. [default: by GRAPH]"),
-        click.option("--overwrite", is_flag=True, help="Replace an earlier output."),
-        click.option("--dry-run", is_flag=True, help="Check the inputs, show the plan, and stop."),
+        memory_option,
+        click.option(
+            "--scheduler", metavar="ADDRESS", help="Of a Dask cluster, or its scheduler file."
+        ),
+        click.option("--workers", type=int, help="Start so many worker processes on this machine."),
+        click.option(
+            "--scratch", metavar="FOLDER", help="For working files. [default: by the store]"
+        ),
         json_option,
     ]
     return _with(options, command)
+
+
+def job_options(command: Command) -> Command:
+    dry = click.option("--dry-run", is_flag=True, help="Check the inputs, show the plan, and stop.")
+    return _with([overwrite_option, dry, means_options], command)
 
 
 def reading_options(
@@ -49,11 +67,6 @@ def reading_options(
     return lambda command: _with(options, command)
 
 
-def source_of(path: str, given: Mapping[str, Any]) -> Source:
-    options = {f.name: given[f.name] for f in fields(Source) if f.name in given}
-    return Source(path, **options | {"select": given["select"] and given["select"].split(",")})
-
-
 def _with(options: list[Any], command: Command) -> Command:
     for option in reversed(options):
         command = option(command)
@@ -62,58 +75,3 @@ def _with(options: list[Any], command: Command) -> Command:
 
 def choice(choices: Iterable[str]) -> "click.Choice[str]":
     return click.Choice(list(choices), case_sensitive=False)
-
-
-def make_option(flag: str, kinds: Mapping[str, Any], given: Mapping[str, Any]) -> Any:
-    """Make the kind of option that `flag` chose from its own flags, and refuse those of others."""
-    chosen, takes = given[flag], {key: [f.name for f in fields(k)] for key, k in kinds.items()}
-    values = {n: given[n] for names in takes.values() for n in names if given[n] is not None}
-    for name in values:
-        if name not in takes[chosen]:
-            owners = " or ".join(key for key in kinds if name in takes[key])
-            raise UsageError(
-                f"{_flag(name)} has no effect on {chosen}. Leave it out, or choose "
-                f"--{flag} {owners}."
-            )
-    for field in fields(kinds[chosen]):
-        if field.default is MISSING and field.name not in values:
-            raise UsageError(f"--{flag} {chosen} needs {_flag(field.name)}. Add it.")
-    return kinds[chosen](**values)
-
-
-def _flag(name: str) -> str:
-    return f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
-
-
-class Commands(click.Group):
-    """Expected failures end in a message and their exit code. Only bugs show a traceback."""
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", UserWarning)  # The report repeats them.
-                return super().invoke(ctx)
-        except Error as error:
-            click.echo(f"Error: {error}", err=True)
-            ctx.exit(error.exit_code)
-        except KeyboardInterrupt:
-            click.echo("Interrupted.", err=True)
-            ctx.exit(130)
-
-
-@contextmanager
-def cluster(address: str | None) -> Iterator[None]:
-    if address is None:
-        yield
-        return
-    from distributed import Client
-
-    try:
-        client = Client(address)
-    except (OSError, ValueError) as error:
-        raise UsageError(
-            f"No Dask scheduler answers at {address} ({error}). Check the address, or leave out "
-            "--scheduler to run on this machine's threads."
-        ) from error
-    with client:
-        yield

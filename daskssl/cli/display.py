@@ -15,14 +15,31 @@ def show(report: Report, lines: Mapping[str, object], *, as_json: bool) -> None:
     """Print `lines` for people, and the warnings. With `as_json` the report alone gets stdout."""
     width = max(map(len, lines))
     for name, value in lines.items():
-        click.echo(f"{name:<{width}}  {value}", err=as_json)
+        click.echo(f"{name:<{width}}  {_cell(value)}", err=as_json)
     for warning in report.get("warnings", []):
         click.echo(f"Warning: {warning}", err=True)
     if as_json:
         click.echo(json.dumps(report, indent=2))
 
 
-def _setting(value: object) -> str:
+def _cell(value: object) -> str:
+    """Users' text must not reach a terminal as control characters."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    text = "" if value is None else str(value)
+    return text if text.isprintable() else repr(text)
+
+
+def show_table(rows: list[dict[str, Any]], *, err: bool) -> None:
+    cells = (
+        [list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)] if rows else []
+    )
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip(), err=err)
+
+
+def setting(value: object) -> str:
     if not isinstance(value, Mapping):
         return str(value)
     given = ", ".join(f"{k}={v}" for k, v in value.items() if k != "kind" and v is not None)
@@ -42,7 +59,7 @@ def graph_lines(report: Report) -> dict[str, object]:
     }
     if "search" in report:
         parts = (settings["edges"], settings["weights"], settings["metric"])
-        lines["graph"] = ", ".join(map(_setting, parts))
+        lines["graph"] = ", ".join(map(setting, parts))
         lines["search"] = report["search"]
         if report["search"] == "approximate":
             lines["recall"] = f"{report['recall']:.3f} on {report['recall_rows']:,} sampled rows"
@@ -75,18 +92,34 @@ def graph_lines(report: Report) -> dict[str, object]:
 def result_lines(report: Report) -> dict[str, object]:
     ending = "converged" if report["converged"] else "not converged"
     lines: dict[str, object] = {
-        "method": _setting(report["method"]),
+        "method": setting(report["method"]),
         "classes": f"{len(report['classes']):,}",
         "solver": f"{report['solver']}: {report['iterations']:,} iterations, "
         f"residual {report['residual']:.1e}, {ending}",
         **{status: f"{count:,}" for status, count in report["counts"].items()},
     }
+    if held := report["held_out"]:
+        low, high = held["interval"]
+        lines["held out"] = (
+            f"{held['accuracy']:.1%} of {held['seeds']:,} seeds right; the accuracy is likely "
+            f"between {low:.1%} and {high:.1%}"
+        )
     if report["top_k"]:
         lines["dropped"] = f"{report['dropped_mass']:.1%} of a node's scores, on average"
     if report["overruled_seeds"]:
         ids = report["overruled_seed_ids"][:10]
         lines["overruled"] = f"{report['overruled_seeds']:,} seeds got another label, such as {ids}"
     return lines | {"labeled in": _seconds(report)}
+
+
+def job_lines(report: Report) -> dict[str, object]:
+    lines: dict[str, object] = {}
+    for name, stage in report["stages"].items():
+        peak = format_bytes(stage["peak_bytes"])
+        lines[name] = f"{stage['status']}, {stage['seconds']:.1f} s, at most {peak}"
+        for gate, about in stage.get("gates", {}).items():
+            lines[gate] = f"{about['found']:.2%}, and the gate is at {about['least']:.2%}"
+    return lines
 
 
 def evaluation_lines(report: Report) -> dict[str, object]:

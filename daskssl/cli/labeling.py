@@ -8,29 +8,30 @@ from typing import Any
 import click
 
 import daskssl
-from daskssl.cli.common import choice, cluster, job_options, make_option, reading_options, source_of
+from daskssl.cli.common import choice, job_options, reading_options
 from daskssl.cli.display import plan_lines, result_lines, show
 from daskssl.errors import NotConverged, UsageError
+from daskssl.jobs.options import METHODS, chosen, method_of, source_of
 from daskssl.labeling.balance import BALANCES
 from daskssl.methods.gtam import SCHEDULES
 from daskssl.methods.walk import HEURISTICS
+from daskssl.runtime.connect import connected
 from daskssl.solvers.options import MAX_ITER, SOLVERS, TOL
-
-_METHODS = ("GRF", "LGC", "GTAM", "Poisson", "Adsorption", "MAD", "MADDL")
 
 
 @click.command()
 @click.argument("graph")
 @click.option("--seeds", required=True, metavar="FILE", help="Rows of id, label, optional weight.")
 @click.option("--out", required=True, metavar="FILE", help="A .parquet, .tsv or .csv to write.")
+@click.option("--save", metavar="RESULT", help="A store for the whole result, for other commands.")
+@click.option("--folds", type=int, help="Also hold out the seeds, in so many folds, such as 5.")
+@click.option("--threshold", type=float, help="The confidence under which a row is undecided.")
 @click.option("--top-k", type=int, help="Keep only each node's best scores; for many labels.")
 @click.option(
     "--ranks", type=click.IntRange(1), help="Labels to write a node. [default: top-k, or 1]"
 )
 @click.option("--per-label", type=click.IntRange(1), help="Write each label's best nodes instead.")
-@click.option(
-    "--method", type=choice(map(str.lower, _METHODS)), help="[default: grf; lgc for one class]"
-)
+@click.option("--method", type=choice(METHODS), help="[default: grf; lgc for one class]")
 @click.option("--mu", type=float, help="Of LGC and GTAM. [default: 0.05]")
 @click.option("--schedule", type=choice(SCHEDULES), help="Of GTAM. [default: auto]")
 @click.option("--mu1", type=float, help="Of MAD and MADDL: agreement with seeds. [default: 1]")
@@ -49,35 +50,40 @@ _METHODS = ("GRF", "LGC", "GTAM", "Poisson", "Adsorption", "MAD", "MADDL")
 @click.option("--tol", type=float, help=f"Relative residual to reach. [default: {TOL:g}]")
 @click.option("--max-iter", type=int, help=f"[default: {MAX_ITER}]")
 @click.option("--iterations", type=int, help="Make exactly this many Jacobi sweeps instead.")
+@click.option("--start", metavar="RESULT", help="A saved result whose scores to set out from.")
 @reading_options("the seeds", "id,label[,weight], or an AnnData obs column", unlabeled=True)
 @job_options
 def label(graph: str, seeds: Any, out: str, as_json: bool, **given: Any) -> None:
     """Spread the seeds' labels over GRAPH, and write a prediction for every node."""
     from daskssl.formats.outputs import check_output, refuse_inputs
     from daskssl.labeling.job import plan_job
+    from daskssl.store.manifests import check_target
+    from daskssl.store.paths import locate
 
-    kinds = {name.lower(): getattr(daskssl, name) for name in _METHODS}
-    method = make_option("method", kinds, given | {"method": given["method"] or "grf"})
-    method, balance = given["method"] and method, _balance(given["balance"])
+    method, balance = method_of(given), _balance(given["balance"])
     stopping = {name: given[name] for name in ("solver", "tol", "max_iter", "iterations", "top_k")}
     if given["ranks"] and given["per_label"]:
         raise UsageError("--ranks and --per-label ask for different tables. Give one of them.")
     check_output(out, overwrite=given["overwrite"])
+    if given["save"]:
+        check_target(locate(given["save"], "--save"), "result", overwrite=given["overwrite"])
     for output in filter(None, [out, given["rejects"]]):
         refuse_inputs(output, [seeds, given["similarity"], given["probabilities"]])
     seeds, failure = source_of(seeds, given), None
     if seeds.rejects and given["overwrite"] and not given["dry_run"]:
         check_output(seeds.rejects, overwrite=True).unlink(missing_ok=True)
-    with cluster(given["scheduler"]), tempfile.TemporaryDirectory() as nowhere:
+    with connected(given["scheduler"], given["workers"]), tempfile.TemporaryDirectory() as nowhere:
         if given["dry_run"]:
             seeds = replace(seeds, rejects=seeds.rejects and Path(nowhere, "rejects.tsv"))
             job = plan_job(graph, seeds, method, balance, memory=given["memory"], **stopping)
             return show(job.describe(), plan_lines(job.describe()), as_json=as_json)
-        how = {"memory": given["memory"], "scratch": given["scratch"], "progress": True}
+        how = chosen(given, "folds", "threshold", "start", "memory", "scratch") | stopping
         try:
-            result = daskssl.propagate(graph, seeds, method, balance=balance, **stopping, **how)
+            result = daskssl.propagate(graph, seeds, method, balance=balance, **how, progress=True)
         except NotConverged as error:
             result, failure = error.result, error
+    if given["save"]:
+        result.save(given["save"], overwrite=given["overwrite"])
     result.export(
         out, ranks=given["ranks"], per_label=given["per_label"], overwrite=given["overwrite"]
     )

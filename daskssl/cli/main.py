@@ -1,32 +1,19 @@
-"""The command group, and the commands that start no job of the user's."""
+"""The command group, and the commands for whole jobs and whole stores."""
 
 from typing import Any
 
 import click
 
 import daskssl
+from daskssl.cli import checking
 from daskssl.cli.building import build, import_, match
-from daskssl.cli.common import Commands, json_option, reading_options, source_of
-from daskssl.cli.display import evaluation_lines, graph_lines, result_lines, show
+from daskssl.cli.common import json_option, means_options
+from daskssl.cli.display import graph_lines, job_lines, result_lines, show
+from daskssl.cli.failures import Commands
 from daskssl.cli.labeling import label
 
 
-@click.group(
-    cls=Commands,
-    commands=[build, import_, label, match],
-    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
-)
-@click.version_option(daskssl.__version__, prog_name="daskssl")
-def main() -> None:
-    """Label every row of a large table from a few known labels.
-
-    First `build` a graph from features or `import` one, then `label` it from the seeds.
-
-    Exit codes: 0 done, 1 a bug, 2 usage, 3 bad or damaged data, 4 not converged.
-    """
-
-
-@main.command()
+@click.command()
 @json_option
 def demo(as_json: bool) -> None:
     """Label generated spirals from a few seeds, and print the accuracy."""
@@ -43,23 +30,66 @@ def demo(as_json: bool) -> None:
     show(report, lines, as_json=as_json)
 
 
-@main.command()
-@click.argument("predictions")
-@click.option("--gold", required=True, metavar="FILE", help="Rows of id and true label.")
-@reading_options("GOLD", "id,label", unlabeled=True)
-@click.option("--memory", metavar="SIZE", help="Most memory of the process, such as 2GB.")
-@json_option
-def evaluate(predictions: str, gold: str, memory: str | None, as_json: bool, **given: Any) -> None:
-    """Measure PREDICTIONS against true labels, leaving out the seeds."""
-    report = daskssl.evaluate(predictions, source_of(gold, given), memory=memory)
-    show(report, evaluation_lines(report), as_json=as_json)
+@click.command()
+@click.argument("job")
+@click.option("--fresh", is_flag=True, help="Repeat the stages that are up to date, too.")
+@means_options
+def run(job: str, as_json: bool, **given: Any) -> None:
+    """Run the TOML file JOB, skipping what is up to date and resuming what was interrupted."""
+    report = daskssl.run_job(job, **given, progress=True)
+    show(report, job_lines(report), as_json=as_json)
 
 
-@main.command()
+@click.command()
 @click.argument("store")
 @json_option
 def info(store: str, as_json: bool) -> None:
-    """Describe a stored graph."""
-    report = daskssl.open_graph(store).report
-    lines = graph_lines(report) | {"format": f"version {report['format_version']}"}
-    show(report, lines, as_json=as_json)
+    """Describe a stored graph or result."""
+    from daskssl.store.manifests import read_manifest
+    from daskssl.store.paths import locate
+
+    manifest = read_manifest(locate(store, "store"))
+    if manifest["kind"] == "graph":
+        lines = graph_lines(report := daskssl.open_graph(store).report)
+    else:
+        lines = result_lines(report := daskssl.open_result(store).report)
+    show(report, lines | {"format": f"version {manifest['format_version']}"}, as_json=as_json)
+
+
+@click.command()
+@click.argument("store")
+@json_option
+def verify(store: str, as_json: bool) -> None:
+    """Check every chunk of a stored graph or result, and name what is damaged."""
+    report = daskssl.verify(store, progress=True)
+    whole = f"whole: {report['chunks']:,} chunks in {report['arrays']} arrays"
+    show(report, {report["kind"]: whole}, as_json=as_json)
+
+
+_QUESTIONS = ("evaluate", "tune", "report", "suspects", "suggest", "explain", "predict")
+
+
+@click.group(
+    cls=Commands,
+    commands=[
+        demo,
+        build,
+        import_,
+        label,
+        *map(vars(checking).__getitem__, _QUESTIONS),
+        run,
+        info,
+        verify,
+        match,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(daskssl.__version__, prog_name="daskssl")
+def main() -> None:
+    """Label every row of a large table from a few known labels.
+
+    First `build` a graph from features or `import` one, then `label` it from the seeds.
+
+    Exit codes: 0 done, 1 a bug, 2 usage, 3 bad or damaged data, 4 not converged, 5 quality gate
+    failed, 75 try again later.
+    """

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,9 @@ from daskssl.formats.edges import WEIGHT_ADVICE, Batch, EdgeSource, Log, unusabl
 from daskssl.formats.frames import open_frame
 from daskssl.formats.ids import ID_NAMES, as_text, is_blank, kind_of_ids
 from daskssl.formats.source import Source
-from daskssl.formats.tables import Table, find_files, has_name, open_table, plain_name
+from daskssl.formats.tables import Table, find_files, has_name, name_of, open_table, plain_name
 from daskssl.formats.text import Rows
+from daskssl.store.paths import Place
 
 _NUMBERED = ("node{}", "node_{}", "id{}", "id_{}")
 _ENDS = (
@@ -43,13 +43,13 @@ def open_edge_list(source: Source) -> EdgeSource:
         partial(open_table, path, source, _is_header, may_be_empty=len(paths) > 1) for path in paths
     ]
     _pick(openers[0](), source)
-    name = str(paths[0] if len(paths) == 1 else source.path)
+    name = name_of(paths, source.path)
     return EdgeSource(
         name, [partial(_read_edges, o, source) for o in openers], text_bytes=text_bytes(paths)
     )
 
 
-def text_bytes(paths: list[Path]) -> int:
+def text_bytes(paths: list[Place]) -> int:
     """Reckon with fivefold compression for anything that is not plainly text."""
     plain_text = (".txt", ".tsv", ".csv", ".edges")
     return sum(p.stat().st_size * (1 if p.suffix.lower() in plain_text else 5) for p in paths)
@@ -57,7 +57,8 @@ def text_bytes(paths: list[Path]) -> int:
 
 def _is_header(head: Rows) -> bool:
     top = [plain_name(column[0].as_py()) for column in head.columns]
-    if all(set(top) & set(names) for names in _ENDS) or (set(top[2:]) & set(_WEIGHTS)):
+    ends = sum(bool(set(top) & set(names)) for names in _ENDS)
+    if ends == 2 or set(top[2 - ends :]) & set(_WEIGHTS):
         return True
     # Words above columns of numbers, or the 0, 1, 2 that pandas writes above columns of words.
     numbers = [matches(c, r"^$|^[+-]?([\d.,]+([eE][+-]?\d+)?|(?i)nan|inf)$") for c in head.columns]
@@ -90,7 +91,9 @@ def _pick(table: Table, source: Source) -> list[int]:
             return picks
     elif found[:2] == [None, None] and len(rest) == 2:
         return [*rest, *(i for i in found if i is not None)]
-    elif len(used) == 2 or (len(used) == 3 and (not table.names or names == ["0", "1", "2"])):
+    elif (len(used) == 2 and found[2] is None) or (
+        len(used) == 3 and (not table.names or names == ["0", "1", "2"])
+    ):
         return used
     raise DataError(
         f"{table.path} has the columns {table.names or table.width!r:.200}, and it is not clear "

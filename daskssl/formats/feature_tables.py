@@ -20,7 +20,7 @@ from daskssl.formats.ids import as_text, is_blank, kind_of_ids
 from daskssl.formats.rejects import start_rejects
 from daskssl.formats.slabs import Features, Slab
 from daskssl.formats.source import Source
-from daskssl.formats.tables import Rejects, Table, find_files, open_table
+from daskssl.formats.tables import Rejects, Table, find_files, name_of, open_table
 from daskssl.formats.text import Rows
 from daskssl.kernels.jit import Array
 
@@ -36,7 +36,7 @@ def from_tables(source: Source, *, overwrite: bool = False) -> Features:
         paths = find_files(source.path, "features")
         opener = partial(open_table, source=source, is_header=is_header, may_be_empty=True)
         tables = partial(map, opener, paths)
-    name = frame.path if frame else str(paths[0] if len(paths) == 1 else source.path)
+    name = frame.path if frame else name_of(paths, source.path)
     if (first := next((table for table in tables() if len(table.head.lines)), None)) is None:
         raise DataError(f"{name} is empty. Give a table with one row a line.")
     rejects = start_rejects(source, overwrite=overwrite)

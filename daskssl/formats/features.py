@@ -1,10 +1,8 @@
 """Features from arrays and files, as blocks of rows that tasks read for themselves."""
 
 import math
-import os
 import sys
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,13 +14,14 @@ from daskssl.errors import DataError, UsageError, file_errors
 from daskssl.formats import sparse_features
 from daskssl.formats.feature_tables import from_tables
 from daskssl.formats.frames import is_frame
+from daskssl.formats.npy import NpyFile
 from daskssl.formats.slabs import Features, Slab, cut_evenly
 from daskssl.formats.source import ALL_OPTIONS, Source, as_source
 from daskssl.formats.zarr_features import from_array, from_element
-from daskssl.formats.zarr_stores import open_element
+from daskssl.formats.zarr_stores import ELEMENTS, open_element
 from daskssl.kernels.jit import Array
 from daskssl.plan.budget import MOST_NODES
-from daskssl.store.paths import local_path
+from daskssl.store.paths import Place, is_path, locate
 
 
 def open_features(
@@ -51,10 +50,10 @@ def open_features(
 
 
 def _from_path(source: Source, budget: int, *, overwrite: bool) -> Features:
-    if found := open_element(source, "features", ("obsm/X_pca", "X")):
+    if found := open_element(source, "features", ELEMENTS["features"]):
         source.refuse(["unlabeled"], "features")
         return from_element(*found, budget)
-    path = local_path(source.path, "features")
+    path = locate(source.path, "features")
     if path.suffix.lower() not in (".npy", ".npz"):
         return from_tables(source, overwrite=overwrite)
     source.refuse(ALL_OPTIONS, f"a {path.suffix} file")
@@ -67,7 +66,7 @@ def _from_path(source: Source, budget: int, *, overwrite: bool) -> Features:
 
 
 def _describe(given: Source, budget: int, *, overwrite: bool) -> Features:
-    if isinstance(source := given.path, str | os.PathLike):
+    if is_path(source := given.path):
         return _from_path(given, budget, overwrite=overwrite)
     if is_frame(source):
         return from_tables(given, overwrite=overwrite)
@@ -97,36 +96,9 @@ def _slice(array: Array, start: int, stop: int) -> Array:
     return array[start:stop]
 
 
-def _map_npy(path: Path) -> Array:
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError) as error:
-        cause = "is empty" if path.stat().st_size == 0 else f"is not a whole .npy array ({error})"
-        raise DataError(
-            f"{path} {cause}. Give a file written by numpy.save, or a Zarr array's folder."
-        ) from error
-
-
-def _read_npy(path: Path, start: int, stop: int) -> Array:
-    """Read rather than touch the mapping: its pages, and their neighbors, count as resident."""
-    mapped: Any = _map_npy(path)
-    (n, width), size = mapped.shape, mapped.dtype.itemsize
-    out = np.empty((min(stop, n) - start, width), mapped.dtype)
-    with path.open("rb") as file:
-        if mapped.flags.c_contiguous:
-            file.seek(mapped.offset + start * width * size)
-            file.readinto(out.data)
-        else:
-            for column in range(width):
-                file.seek(mapped.offset + (column * n + start) * size)
-                out[:, column] = np.fromfile(file, mapped.dtype, len(out))
-    return out
-
-
-def _from_npy(path: Path) -> Features:
-    mapped = _map_npy(path)
-    slabs = partial(cut_evenly, partial(_read_npy, path), mapped.shape)
-    return Features(str(path), mapped.shape, mapped.dtype, slabs)
+def _from_npy(path: Place) -> Features:
+    file = NpyFile.open(path)
+    return Features(str(path), file.shape, file.dtype, partial(cut_evenly, file.read, file.shape))
 
 
 def _ready(number: int, start: int, rows: Array) -> Slab:

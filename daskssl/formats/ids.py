@@ -62,7 +62,17 @@ def read_ids(ids: StoredIds | None, start: int, stop: int) -> Any:
     """Return ids in the type that they came in."""
     if ids is None:
         return pa.array(np.arange(start, stop))
-    texts = from_names(Names(*ids.read(start, stop)))
+    return _typed(ids, ids.read(start, stop))
+
+
+def take_ids(ids: StoredIds | None, rows: Array) -> Any:
+    """Like `read_ids`, for a few rows anywhere."""
+    rows = np.asarray(rows, np.int64)
+    return pa.array(rows) if ids is None else _typed(ids, ids.take(rows))
+
+
+def _typed(ids: StoredIds, parts: tuple[Array, Array]) -> Any:
+    texts = from_names(Names(*parts))
     return texts.cast(pa.int64()) if ids.kind == "integer" else texts
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,13 +16,14 @@ from daskssl.formats.pieces import pieces
 from daskssl.formats.source import Source
 from daskssl.formats.tables import Table
 from daskssl.formats.text import Rows, TextFile
+from daskssl.store.paths import Place
 
 _BANNER = (
     rb"%%?matrixmarket\s+matrix\s+coordinate\s+(real|double|integer|pattern)\s+(general|symmetric)"
 )
 
 
-def open_matrix_market(path: Path, source: Source) -> EdgeSource | None:
+def open_matrix_market(path: Place, source: Source) -> EdgeSource | None:
     """Return None if the file does not say that it is one."""
     lines = (
         (number, line.lower())
@@ -32,7 +32,12 @@ def open_matrix_market(path: Path, source: Source) -> EdgeSource | None:
     )
     banner = next(lines, (0, b""))[1]
     if not re.match(rb"%%?matrixmarket", banner):
-        return None
+        if ".mtx" not in map(str.lower, path.suffixes) or not banner or source.select:
+            return None
+        raise DataError(
+            f"{path}, line 1: it lacks Matrix Market's first line, %%MatrixMarket. Add that. To "
+            "read the file as a plain list of edges, name its columns (--select 0,1)."
+        )
     source.refuse(
         ["select", "id", "unlabeled", "separator", "header", "decimal"], "a Matrix Market file"
     )

@@ -1,6 +1,5 @@
 """Tells the forms of edges apart."""
 
-import os
 from dataclasses import replace
 
 from dask.base import is_dask_collection
@@ -16,20 +15,20 @@ from daskssl.formats.matrix_market import open_matrix_market
 from daskssl.formats.source import ALL_OPTIONS, Source
 from daskssl.formats.tables import is_parquet
 from daskssl.formats.zarr_features import from_element
-from daskssl.formats.zarr_stores import open_element
-from daskssl.store.paths import local_path
+from daskssl.formats.zarr_stores import ELEMENTS, open_element
+from daskssl.store.paths import is_path, locate
 
 
 def open_edges(source: Source, budget: int) -> EdgeSource:
     if is_frame(source.path):
         return open_edge_list(source)
-    if not isinstance(source.path, str | os.PathLike):
+    if not is_path(source.path):
         source.refuse(ALL_OPTIONS, "a matrix")
         lazy = is_dask_collection(source.path)
         return from_rows(open_features(source.path)) if lazy else open_matrix(source.path)
-    if found := open_element(source, "edges", ("obsp/connectivities",)):
+    if found := open_element(source, "edges", ELEMENTS["edges"]):
         return from_rows(from_element(*found, budget))
-    path = local_path(source.path, "edges")
+    path = locate(source.path, "edges")
     if path.suffix.lower() == ".npz":
         source.refuse(ALL_OPTIONS, "a .npz file")
         with file_errors(path):

@@ -1,63 +1,83 @@
 """Tables out, as Parquet, TSV or CSV. A file appears whole or not at all."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskssl.errors import UsageError, file_errors
 from daskssl.formats.cells import guard_formulas, is_text, quote
-from daskssl.store.paths import local_path, unique_name
+from daskssl.store.paths import UNFINISHED, Place, digest, is_path, locate, publishing
 
 _SEPARATORS = {".tsv": "\t", ".csv": ","}
+PAGES = (".html",)
+_TABLES = (".parquet", *_SEPARATORS)
 
 
-def check_output(target: object, *, overwrite: bool) -> Path:
-    """Refuse a path that a table could not be written to, or should not be."""
-    path = local_path(target, "The output")
-    if path.suffix.lower() not in (".parquet", *_SEPARATORS):
-        raise UsageError(f"{path} names no known format. End it in .parquet, .tsv or .csv.")
-    if path.is_dir():
-        raise UsageError(f"{path} is a folder. Give the path of a file.")
-    if os.path.lexists(path) and not overwrite:
-        raise UsageError(
-            f"{path} already exists. Choose another path, or pass overwrite=True (--overwrite) "
-            "to replace it."
-        )
-    folder = next(parent for parent in path.parents if parent.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise UsageError(f"{folder} is not a folder that you can write to. Choose another path.")
+def check_output(target: object, *, overwrite: bool, suffixes: Sequence[str] = _TABLES) -> Place:
+    """Refuse a path that a file could not be written to, or should not be."""
+    path = locate(target, "The output")
+    if path.suffix.lower() not in suffixes:
+        listed = " or ".join(filter(None, [", ".join(suffixes[:-1]), suffixes[-1]]))
+        raise UsageError(f"{path} names no known format. End it in {listed}.")
+    with file_errors(path):
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder. Give the path of a file.")
+        if not overwrite and (os.path.lexists(path) if isinstance(path, Path) else path.exists()):
+            raise UsageError(
+                f"{path} already exists. Choose another path, or pass overwrite=True (--overwrite) "
+                "to replace it."
+            )
+    if isinstance(path, Path):
+        folder = next(parent for parent in path.parents if parent.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise UsageError(
+                f"{folder} is not a folder that you can write to. Choose another path."
+            )
     return path
 
 
 def refuse_inputs(target: Any, inputs: Iterable[Any]) -> None:
     """Even `overwrite` does not allow an output to replace an input."""
-    path = local_path(target, "The output")
-    for given in inputs:
-        source = local_path(given, "An input") if isinstance(given, str | os.PathLike) else None
-        if source and path.exists() and source.exists() and path.samefile(source):
+    path = locate(target, "The output")
+    for source in (locate(given, "An input") for given in inputs if is_path(given)):
+        same = path == source
+        if isinstance(path, Path) and isinstance(source, Path):
+            same = path.exists() and source.exists() and path.samefile(source)
+        if same:
             raise UsageError(
                 f"{path} is also an input, and those are only read. Choose another path."
             )
 
 
+@contextmanager
+def output(
+    target: object, *, overwrite: bool, suffixes: Sequence[str] = _TABLES
+) -> Iterator[IO[bytes]]:
+    """Yield a file that appears whole or not at all. What a killed attempt left is removed."""
+    path = check_output(target, overwrite=overwrite, suffixes=suffixes)
+    tag = f"{digest(path.name)[:8]}-"
+    with file_errors(path):
+        if isinstance(path, Path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            for left in path.parent.glob(f"{UNFINISHED}{tag}{'[0-9a-f]' * 12}"):
+                left.unlink(missing_ok=True)
+        with publishing(path, durable=True, tag=tag) as file:
+            yield file
+            check_output(path, overwrite=overwrite, suffixes=suffixes)
+
+
 def write_tables(target: object, tables: Iterable[Any], *, overwrite: bool) -> None:
     """Write at least one Arrow table, all with the same columns."""
-    path = check_output(target, overwrite=overwrite)
-    unfinished = path.with_name(f".daskssl-{unique_name()}{path.suffix}")
-    with file_errors(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            if separator := _SEPARATORS.get(path.suffix.lower()):
-                _write_text(unfinished, tables, separator)
-            else:
-                _write_parquet(unfinished, map(decoded, tables))
-            unfinished.replace(check_output(path, overwrite=overwrite))
-        finally:
-            unfinished.unlink(missing_ok=True)
+    with output(target, overwrite=overwrite) as file:
+        if separator := _SEPARATORS.get(locate(target, "The output").suffix.lower()):
+            _write_text(file, tables, separator)
+        else:
+            _write_parquet(file, map(decoded, tables))
 
 
 def decoded(table: Any) -> Any:
@@ -66,12 +86,12 @@ def decoded(table: Any) -> Any:
     return table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
 
 
-def _write_parquet(path: Path, tables: Iterator[Any]) -> None:
+def _write_parquet(file: IO[bytes], tables: Iterator[Any]) -> None:
     import pyarrow.parquet
 
     first = next(tables)
     few_values = [name for name in first.column_names if name.startswith(("label", "status"))]
-    with pyarrow.parquet.ParquetWriter(path, first.schema, use_dictionary=few_values) as writer:
+    with pyarrow.parquet.ParquetWriter(file, first.schema, use_dictionary=few_values) as writer:
         writer.write_table(first)
         for table in tables:
             writer.write_table(table)
@@ -86,16 +106,15 @@ def _spelled(column: Any, separator: str) -> Any:
     return quote(guard_formulas(column) if separator == "," else column, separator)
 
 
-def _write_text(path: Path, tables: Iterable[Any], separator: str) -> None:
+def _write_text(file: IO[bytes], tables: Iterable[Any], separator: str) -> None:
     """Arrow's own writer would quote every word, which `cut` and `awk` do not expect."""
-    with path.open("wb") as file:
-        for table in tables:
-            if not file.tell():
-                file.write(f"{separator.join(table.column_names)}\n".encode())
-            if not len(table):
-                continue
-            cells = [_spelled(c.combine_chunks(), separator).fill_null("") for c in table.columns]
-            rows = pc.binary_join_element_wise(*cells, separator)
-            lines = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")
-            file.write(lines[0].as_buffer())
-            file.write(b"\n")
+    for table in tables:
+        if not file.tell():
+            file.write(f"{separator.join(table.column_names)}\n".encode())
+        if not len(table):
+            continue
+        cells = [_spelled(c.combine_chunks(), separator).fill_null("") for c in table.columns]
+        rows = pc.binary_join_element_wise(*cells, separator)
+        lines = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")
+        file.write(lines[0].as_buffer())
+        file.write(b"\n")

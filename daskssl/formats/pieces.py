@@ -2,12 +2,12 @@
 
 import codecs
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from daskssl.errors import DataError, file_errors
+from daskssl.store.paths import Place
 
 PIECE_BYTES = 2**21
 LONGEST_LINE = 2**22
@@ -23,7 +23,7 @@ def count_lines(text: bytes) -> int:
     return feeds + (b"\r" in text and text.count(b"\r") - text.count(b"\r\n"))
 
 
-def pieces(path: Path, encoding: str | None, size: int = 0) -> Iterator[tuple[int, bytes]]:
+def pieces(path: Place, encoding: str | None, size: int = 0) -> Iterator[tuple[int, bytes]]:
     """Yield whole lines, about `size` bytes at a time, each time with the first one's number."""
     line, rest, seen = 1, b"", set[str]()
     for chunk in _transcoded(path, encoding, size or PIECE_BYTES):
@@ -59,7 +59,7 @@ def _last_end(text: bytes) -> int:
     return last
 
 
-def _transcoded(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
+def _transcoded(path: Place, encoding: str | None, size: int) -> Iterator[bytes]:
     """Yield chunks, and an empty one at the end. Those of an unknown encoding stay as they are."""
     with file_errors(path), path.open("rb") as file:
         start = file.peek(16)
@@ -91,7 +91,7 @@ def _transcoded(path: Path, encoding: str | None, size: int) -> Iterator[bytes]:
     yield b""
 
 
-def _as_utf8(path: Path, line: int, text: bytes, encoding: str | None, seen: set[str]) -> bytes:
+def _as_utf8(path: Place, line: int, text: bytes, encoding: str | None, seen: set[str]) -> bytes:
     """What is not UTF-8 is Windows-1252, unless other lines are UTF-8."""
     if encoding or text.isascii():
         return text

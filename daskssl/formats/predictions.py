@@ -13,6 +13,7 @@ from daskssl.formats.outputs import decoded
 from daskssl.formats.source import Source
 from daskssl.formats.tables import Rejects, find_files, open_table, plain_name
 from daskssl.kernels.jit import Array
+from daskssl.store.paths import Place
 
 STATUSES = ("seed", "predicted", "unreached", "undecided")
 
@@ -24,7 +25,8 @@ class Batch(NamedTuple):
     labels: Array
     scores: Array
     status: Array
-    dummy: Array | None = None
+    further: dict[str, Array]
+    """Numbers that follow the status, with NaN for none."""
 
 
 def rank_columns(rank: int) -> tuple[str, str]:
@@ -46,8 +48,7 @@ def as_tables(batches: Iterable[Batch], classes: Sequence[Any]) -> Iterator[Any]
             columns.update(zip(rank_columns(rank), values, strict=True))
             if rank == 1:
                 columns["status"] = coded(batch.status, statuses)
-                if batch.dummy is not None:
-                    columns["dummy"] = pa.array(batch.dummy, from_pandas=True)
+                columns |= {n: pa.array(v, from_pandas=True) for n, v in batch.further.items()}
         yield pa.table(columns)
 
 
@@ -73,3 +74,9 @@ def read_predictions(source: Source) -> Iterator[Any]:
             found = dict(zip(wanted, columns, strict=True))
             scores = {n: table.numbers(c) for n, c in found.items() if n.startswith("score")}
             yield pa.table(found | scores)
+
+
+def is_export(path: Place) -> bool:
+    """Whether a file has the columns that only `Result.export` would give it."""
+    names = open_table(path, Source(path), lambda _: True).names or []
+    return names[:4] in (["id", "label", "score", "status"], ["label", "rank", "id", "score"])

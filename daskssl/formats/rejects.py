@@ -8,6 +8,7 @@ from daskssl.errors import DataError
 from daskssl.formats.outputs import check_output, refuse_inputs, write_tables
 from daskssl.formats.source import Source
 from daskssl.formats.tables import Rejects
+from daskssl.store.urls import redact
 
 
 def start_rejects(source: Source, *, overwrite: bool = False) -> Rejects:
@@ -17,10 +18,8 @@ def start_rejects(source: Source, *, overwrite: bool = False) -> Rejects:
     return Rejects(source.max_bad_rows)
 
 
-def write_rejects(
-    source: Source, parts: Iterable[Rejects], *, overwrite: bool = False
-) -> list[str]:
-    """Write the file if there are bad rows, and return the warning that says so."""
+def collect_rejects(source: Source, parts: Iterable[Rejects]) -> Rejects:
+    """Put together the bad rows of several files, unless they are too many."""
     rows = sorted(row for part in parts for row in part.rows)
     if len(rows) > source.max_bad_rows:
         file, line, cause, _ = rows[source.max_bad_rows]
@@ -28,8 +27,17 @@ def write_rejects(
             f"{file}, line {line}: {cause}. That is one more bad row than the "
             f"{source.max_bad_rows:,} allowed. Mend the rows, or allow more."
         )
-    if not rows:
+    return Rejects(source.max_bad_rows, rows)
+
+
+def write_rejects(
+    source: Source, parts: Iterable[Rejects], *, overwrite: bool = False
+) -> list[str]:
+    """Write the file if there are bad rows, and return the warning that says so."""
+    if not (rows := collect_rejects(source, parts).rows):
         return []
     table = pa.table(list(zip(*rows, strict=True)), ["file", "line", "cause", "text"])
     write_tables(source.rejects, [table], overwrite=overwrite)
-    return [f"{len(rows):,} bad rows were left out. They are listed in {source.rejects}."]
+    return [
+        f"{len(rows):,} bad rows were left out. They are listed in {redact(str(source.rejects))}."
+    ]

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from daskssl.formats.frames import open_frame
 from daskssl.formats.ids import ID_NAMES, is_blank
 from daskssl.formats.rejects import start_rejects, write_rejects
 from daskssl.formats.source import Source
-from daskssl.formats.tables import Table, find_files, has_name, open_table, plain_name
+from daskssl.formats.tables import Table, find_files, has_name, name_of, open_table, plain_name
 from daskssl.formats.text import Rows
 from daskssl.formats.unlabeled import find_unlabeled
 from daskssl.formats.zarr_stores import Element, index_of, length_of, read_column
@@ -118,16 +117,16 @@ def from_files(source: Source, role: str, budget: int, *, numbered: bool) -> See
     """Read the labeled rows. If ids are `numbered`, a first row without a number is no seed."""
     source.refuse(["id"], f"{role}, whose columns go in select")
     frame, rejects = open_frame(source.path, role), start_rejects(source)
-    paths = [role] if frame else find_files(source.path, role)
+    paths: list[Any] = [role] if frame else find_files(source.path, role)
     name, parts, warnings, count, size = (
-        str(paths[0] if len(paths) == 1 else source.path),
+        name_of(paths, source.path),
         [],
         [],
         0,
         0,
     )
     for path in paths:
-        table = frame or open_table(Path(path), source, partial(_is_header, numbered=numbered))
+        table = frame or open_table(path, source, partial(_is_header, numbered=numbered))
         warnings += table.warnings + _doubts(table, source)
         for rows in table.read(_pick(table, source), rejects):
             count += len(rows.lines)

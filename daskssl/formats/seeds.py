@@ -1,6 +1,5 @@
 """Seeds in any of their forms, checked and matched to the graph's rows."""
 
-import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,18 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskssl.errors import DataError, UsageError, file_errors
+from daskssl.errors import DataError, UsageError
 from daskssl.formats import seed_tables
 from daskssl.formats.cells import is_number, is_text
 from daskssl.formats.frames import is_frame
 from daskssl.formats.ids import find_rows, read_ids
+from daskssl.formats.npy import NpyFile
 from daskssl.formats.seed_tables import SeedTable, from_columns
 from daskssl.formats.source import Source, as_source
 from daskssl.formats.unlabeled import find_unlabeled
 from daskssl.formats.zarr_stores import open_element
 from daskssl.kernels.jit import Array
 from daskssl.store.graphs import StoredIds
-from daskssl.store.paths import local_path
+from daskssl.store.paths import is_path, locate
 
 MOST_LABELS = 1_000_000
 _SHOWN = 10
@@ -52,7 +52,7 @@ def read_labeled(
 
     Where each of the `nodes` has a label and no other is said to mean none, -1 does.
     """
-    if isinstance(source, str | os.PathLike | Source):
+    if is_path(source) or isinstance(source, Source):
         table = _from_source(as_source(source), role, nodes, budget, named=named)
     else:
         table = _from_memory(source, role, nodes)
@@ -150,9 +150,7 @@ def _from_memory(source: Any, role: str, nodes: int | None) -> SeedTable:
 def _from_source(
     source: Source, role: str, nodes: int | None, budget: int, *, named: bool
 ) -> SeedTable:
-    if not isinstance(source.path, str | os.PathLike) and not (
-        source.select and is_frame(source.path)
-    ):
+    if not is_path(source.path) and not (source.select and is_frame(source.path)):
         return _from_memory(source.path, role, nodes)
     if is_frame(source.path):
         return seed_tables.from_files(source, role, budget, numbered=not named)
@@ -161,16 +159,9 @@ def _from_source(
         if table.by_position:
             _require_length(table.name, table.rows, nodes)
         return table
-    if (path := local_path(source.path, role)).suffix.lower() != ".npy":
+    if (path := locate(source.path, role)).suffix.lower() != ".npy":
         return seed_tables.from_files(source, role, budget, numbered=not named)
-    try:
-        with file_errors(path):
-            array = np.lib.format.open_memmap(path, mode="r")
-    except DataError:
-        raise
-    except (ValueError, EOFError) as error:
-        raise DataError(f"{path} is not a whole .npy array. Save it again.") from error
-    return _from_array(str(path), array, nodes)
+    return _from_array(str(path), NpyFile.open(path), nodes)
 
 
 def _from_array(name: str, array: Any, nodes: int | None) -> SeedTable:

@@ -18,9 +18,11 @@ from dask.base import compute
 from dask.delayed import delayed
 
 from daskssl.errors import DataError, Error
+from daskssl.formats.npy import read_header
 from daskssl.formats.slabs import Features, Slab
 from daskssl.kernels.jit import Array
 from daskssl.plan.budget import require_room
+from daskssl.store.paths import Place
 
 _GIVEN = "The sparse matrix"
 
@@ -97,9 +99,9 @@ def from_dask(array: Any) -> Features:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[zipfile.ZipFile]:
+def _reading(path: Place) -> Iterator[zipfile.ZipFile]:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             yield archive
     except Error:
         raise
@@ -111,11 +113,8 @@ def _reading(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def _open_member(archive: zipfile.ZipFile, name: str) -> tuple[IO[bytes], np.dtype[Any]]:
-    file, npy = archive.open(f"{name}.npy"), np.lib.format
-    header = (
-        npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    )
-    return file, header(file)[2]
+    file = archive.open(f"{name}.npy")
+    return file, read_header(file)[2]
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> Array:
@@ -139,11 +138,11 @@ def from_reader(
     return _describe(name, _stand_in(name, shape, dtype, indptr), indptr, slabs)
 
 
-def from_npz(path: Path, budget: int) -> Features:
+def from_npz(path: Place, budget: int) -> Features:
     return stream_npz(path) or from_matrix(load_npz(path, budget), str(path), ours=True)
 
 
-def stream_npz(path: Path) -> Features | None:
+def stream_npz(path: Place) -> Features | None:
     """Only a CSR matrix can be streamed out of the archive."""
     with _reading(path) as archive:
         names = archive.namelist()
@@ -156,21 +155,22 @@ def stream_npz(path: Path) -> Features | None:
         )
 
 
-def load_npz(path: Path, budget: int) -> Any:
+def load_npz(path: Place, budget: int) -> Any:
     with _reading(path) as archive:
         names = {Path(member).stem for member in archive.namelist()}
         if not names & {"format", "fill_value"}:
             raise ValueError(f"it holds the arrays {sorted(names)[:8]}")
         size = sum(member.file_size for member in archive.infolist())
         require_room(budget, 3 * size, f"load {path}", "save the matrix in CSR form")
-        if "format" in names:
-            return scipy.sparse.load_npz(path)
-        import sparse
+        with path.open("rb") as file:
+            if "format" in names:
+                return scipy.sparse.load_npz(file)
+            import sparse
 
-        return sparse.load_npz(path)
+            return sparse.load_npz(file)
 
 
-def _stream(path: Path, shape: tuple[int, int], indptr: Array, rows: int) -> Iterator[Slab]:
+def _stream(path: Place, shape: tuple[int, int], indptr: Array, rows: int) -> Iterator[Slab]:
     with _reading(path) as archive:
         members = [_open_member(archive, name) for name in ("data", "indices")]
         for number, (start, stop) in _spans(indptr, rows):

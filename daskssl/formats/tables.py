@@ -17,31 +17,37 @@ from daskssl.formats.pieces import pieces
 from daskssl.formats.source import TEXT_OPTIONS, Source
 from daskssl.formats.text import Rows, TextFile
 from daskssl.kernels.jit import Array
-from daskssl.store.paths import local_path
+from daskssl.store.paths import Place, files_under, locate
+from daskssl.store.urls import Url, redact
 
 _BATCH_BYTES = 2**22
 
 
-def find_files(given: Any, role: str) -> list[Path]:
+def find_files(given: Any, role: str) -> list[Place]:
     """List the files of a path, folder or glob, with numbers in their names in numeric order."""
-    path = local_path(given, role)
+    path = locate(given, role)
     with file_errors(path):
+        found: list[Place]
         if path.is_dir():
-            found = [
-                p
-                for p in path.rglob("*")
-                if not re.search("(^|/)[._]", p.relative_to(path).as_posix())
-            ]
-        elif not path.exists() and glob.has_magic(str(path)):
-            found = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-        else:
+            inside = len(str(path))
+            found = [p for p in files_under(path) if not re.search(r"[/\\][._]", str(p)[inside:])]
+        elif path.exists() or not glob.has_magic(str(path)):
             return [path] if path.stat() else []
-    if not (files := [file for file in found if file.is_file()]):
+        elif isinstance(path, Url):
+            found = list(path.matches())
+        else:
+            found = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    if not (files := [file for file in found if isinstance(file, Url) or file.is_file()]):
         raise DataError(f"{path} has no files. Check the path.")
     return sorted(files, key=lambda p: re.sub(r"\d+", lambda m: m[0].zfill(20), str(p)))
 
 
-def is_parquet(path: Path) -> bool:
+def name_of(paths: Sequence[object], given: object) -> str:
+    """Return what messages call some files."""
+    return str(paths[0]) if len(paths) == 1 else redact(str(given))
+
+
+def is_parquet(path: Place) -> bool:
     with file_errors(path), path.open("rb") as file:
         return file.read(4) == b"PAR1" or path.suffix.lower() in (".parquet", ".pq")
 
@@ -131,7 +137,7 @@ class Table:
 
 
 def open_table(
-    path: Path,
+    path: Place,
     source: Source,
     is_header: Callable[[Rows], bool],
     *,
@@ -180,11 +186,14 @@ def _find_decimal(text: TextFile, head: Rows) -> str:
 
 
 @contextmanager
-def _parquet(path: Path) -> Iterator[Any]:
+def _parquet(path: Place) -> Iterator[Any]:
     import pyarrow.parquet
 
     try:
-        with pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
+        with (
+            pa.OSFile(str(path)) if isinstance(path, Path) else path.open("rb", 2**20) as stream,
+            pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=2**16) as file,
+        ):
             yield file
     except (pa.ArrowException, OSError) as error:
         cause = "is empty" if not path.stat().st_size else f"is not a whole Parquet file ({error})"
@@ -204,7 +213,7 @@ def _ranges(file: Any, start: int, count: int) -> dict[str, Any]:
     }
 
 
-def _read_parquet(path: Path, names: list[str]) -> Iterator[Rows]:
+def _read_parquet(path: Place, names: list[str]) -> Iterator[Rows]:
     with _parquet(path) as file:
         groups = [file.metadata.row_group(i) for i in range(file.metadata.num_row_groups)]
         values = sum(g.column(i).num_values for g in groups for i in range(g.num_columns))

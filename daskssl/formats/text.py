@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from daskssl.formats.cells import unguard_formulas
 from daskssl.formats.pieces import count_lines, pieces
 from daskssl.formats.source import SEPARATORS, Source
 from daskssl.kernels.jit import Array
+from daskssl.store.paths import Place
 
 MOST_COLUMNS = 20_000
 _HEAD_LINES = 200
@@ -53,7 +53,7 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True)
 class TextFile:
-    path: Path
+    path: Place
     encoding: str | None
     separator: str
     width: int
@@ -62,7 +62,7 @@ class TextFile:
     doubts: tuple[str, ...]
 
     @classmethod
-    def open(cls, path: Path, source: Source, *, single: bool = False) -> "TextFile":
+    def open(cls, path: Place, source: Source, *, single: bool = False) -> "TextFile":
         """Find the layout from the first lines. Unless a `single` column will do, there are two."""
         head = _head(path, source.encoding)
         if not any(text.strip(" \t\r\n,;") for _, text in head):
@@ -198,7 +198,7 @@ def _patterns(separator: str, *, several: bool) -> _Patterns:
     return _Patterns(first, second, third, fourth, rf"\A(?:(?:{plain})[{ends}])*\z")
 
 
-def _head(path: Path, encoding: str | None) -> list[tuple[int, str]]:
+def _head(path: Place, encoding: str | None) -> list[tuple[int, str]]:
     """Return the first lines that hold something other than a comment, with their numbers."""
     head: list[tuple[int, str]] = []
     for number, piece in pieces(path, encoding, 2**16):
@@ -220,7 +220,12 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _find_layout(
-    path: Path, head: list[tuple[int, str]], given: str | None, decimal: str | None, *, single: bool
+    path: Place,
+    head: list[tuple[int, str]],
+    given: str | None,
+    decimal: str | None,
+    *,
+    single: bool,
 ) -> tuple[str, int]:
     """Return the separator that splits the most of the first lines evenly, and into how many."""
     lines = [text for _, text in head if text[0] not in "#%"] or [text for _, text in head]
@@ -265,7 +270,7 @@ def _find_layout(
 
 
 def _find_start(
-    path: Path, head: list[tuple[int, str]], separator: str, width: int
+    path: Place, head: list[tuple[int, str]], separator: str, width: int
 ) -> tuple[int, tuple[str, ...]]:
     """Return the number of the first row's line, and a warning if a row may stand above it."""
     rows = [(number, [cell.strip() for cell in _cells(text, separator)]) for number, text in head]

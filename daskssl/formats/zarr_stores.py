@@ -1,8 +1,10 @@
 """Users' Zarr stores of either version, in a folder or a zip file, and the AnnData among them."""
 
+import json
+import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,18 +13,52 @@ import numpy as np
 import pyarrow as pa
 import zarr
 
-from daskssl.errors import DataError, Error, UsageError, file_errors
+from daskssl.errors import DataError, Error, TryAgain, UsageError, file_errors
 from daskssl.formats.source import TEXT_OPTIONS, Source
-from daskssl.store.paths import local_path
+from daskssl.store.paths import Place, locate
+from daskssl.store.urls import Url, redact
 
 _MARKS = ("zarr.json", ".zarray", ".zgroup")
+ELEMENTS = {"features": ("obsm/X_pca", "X"), "edges": ("obsp/connectivities",)}
+"""What is read of an AnnData store by default: the first that it has."""
+
+
+class _WithoutPickles(zarr.storage.WrapperStore[Any]):
+    """Zarr runs whichever codec an array names, and unpickling a chunk would run its code."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        found = await super().get(key, prototype, byte_range)
+        if found is not None and key.endswith((".zarray", "zarr.json")):
+            about = json.loads(found.to_bytes())
+            codecs = [about.get(name) for name in ("filters", "compressor", "codecs")]
+            if re.search("pickle", json.dumps(codecs), re.IGNORECASE):
+                raise DataError(
+                    f"{key} in a Zarr store names the pickle codec, which could run code, and is "
+                    "never read. Write the array again with another."
+                )
+        return found
+
+
+def _zarr_store(place: Place, stack: ExitStack) -> Any:
+    if isinstance(place, Path):
+        kind = zarr.storage.ZipStore if place.is_file() else zarr.storage.LocalStore
+        store = kind(place, read_only=True)
+        stack.callback(lambda: store._is_open and store.close())
+        return store
+    from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+    from fsspec.implementations.zip import ZipFileSystem
+
+    if place.suffix.lower() != ".zip":
+        return zarr.storage.FsspecStore.from_url(place.base + place.tail, read_only=True)
+    archive = ZipFileSystem(stack.enter_context(place.open()), skip_instance_cache=True)
+    return zarr.storage.FsspecStore(AsyncFileSystemWrapper(archive, asynchronous=True), True, "")
 
 
 @dataclass(frozen=True)
 class Element:
     """An array or group within a store. It holds no open file, so tasks can carry it."""
 
-    store: Path
+    store: Place
     inner: str = ""
 
     def __str__(self) -> str:
@@ -34,25 +70,24 @@ class Element:
     @contextmanager
     def opened(self) -> Iterator[Any]:
         """Any failure to read it, here or in the block, is the store's."""
-        zipped = self.store.is_file()
-        store = (zarr.storage.ZipStore if zipped else zarr.storage.LocalStore)(
-            self.store, read_only=True
-        )
         try:
-            with file_errors(self):
+            with file_errors(self), ExitStack() as stack:
+                store = _WithoutPickles(_zarr_store(self.store, stack))
                 node: Any
                 try:
                     node = zarr.open_array(store, path=self.inner, mode="r")
                 except (zarr.errors.NodeTypeValidationError, FileNotFoundError):
                     node = zarr.open_group(store, path=self.inner, mode="r", use_consolidated=False)
                 yield node
-        except Error:
-            raise
-        except (ValueError, KeyError, TypeError, RuntimeError, zipfile.BadZipFile) as error:
-            raise DataError(f"{self} cannot be read ({error!r:.200}). Write it again.") from error
-        finally:
-            if not zipped or store._is_open:
-                store.close()
+        except Exception as error:
+            cause, malformed = redact(repr(error))[:200], (ValueError, LookupError, TypeError)
+            if isinstance(self.store, Url) and not isinstance(error, malformed):
+                raise TryAgain(f"{self} cannot be read ({cause}). Run again to resume.") from None
+            if isinstance(error, Error) or not isinstance(
+                error, (*malformed, RuntimeError, zipfile.BadZipFile)
+            ):
+                raise
+            raise DataError(f"{self} cannot be read ({cause}). Write it again.") from error
 
     def children(self) -> list[str]:
         with self.opened() as node:
@@ -75,26 +110,28 @@ class Element:
         return element
 
 
-def find_store(path: Path) -> tuple[Element, str] | None:
+def find_store(path: Place) -> tuple[Element, str] | None:
     """Return the root of the store that `path` is or lies in, and the way down from there."""
+
+    def marked(folder: Place) -> bool:
+        return any((folder / mark).is_file() for mark in _MARKS)
+
+    way: list[str] = []
     with file_errors(path):
-        for place in (path, *path.parents):
-            if place.is_file():
-                zipped = place.suffix.lower() == ".zip"
-                return (
-                    (_zip_root(place), "/".join(path.parts[len(place.parts) :])) if zipped else None
-                )
-            if place.is_dir():
-                break
-        top = place if any((place / mark).is_file() for mark in _MARKS) else None
-        while top and any((top.parent / mark).is_file() for mark in _MARKS) and top != top.parent:
-            top = top.parent
-    return (Element(top), "/".join(path.parts[len(top.parts) :])) if top else None
+        while not path.exists() and path != path.parent:
+            path, way = path.parent, [path.name, *way]
+        if path.is_file():
+            return (_zip_root(path), "/".join(way)) if path.suffix.lower() == ".zip" else None
+        if not marked(path):
+            return None
+        while path != path.parent and marked(path.parent):
+            path, way = path.parent, [path.name, *way]
+    return Element(path), "/".join(way)
 
 
-def _zip_root(path: Path) -> Element:
+def _zip_root(path: Place) -> Element:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             marks = [p for p in map(PurePosixPath, archive.namelist()) if p.name in _MARKS]
     except zipfile.BadZipFile as error:
         raise DataError(f"{path} is not a whole zip file. Copy it again.") from error
@@ -107,7 +144,7 @@ def open_element(
     source: Source, role: str, defaults: tuple[str, ...]
 ) -> tuple[Element, Element | None] | None:
     """Return what `source` names in a Zarr store, and its ``obs`` table if the store is AnnData."""
-    if (found := find_store(local_path(source.path, role))) is None:
+    if (found := find_store(locate(source.path, role))) is None:
         return None
     root, way = found
     source.refuse([*TEXT_OPTIONS, "max_bad_rows", "id"], f"{root}, which is a Zarr store")

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from daskssl.formats.inputs import Inputs
 from daskssl.formats.rejects import write_rejects
 from daskssl.formats.slabs import Features
 from daskssl.graph.epsilon import choose_within
 from daskssl.graph.handle import Graph, announce
 from daskssl.graph.in_place import InPlace
+from daskssl.graph.kept import keep_rows
 from daskssl.graph.knn import choose_nearest
 from daskssl.graph.layout import Layout
 from daskssl.graph.locality import relocate
@@ -25,9 +27,10 @@ from daskssl.graph.symmetrize import Edges, even_ranges, symmetrize
 from daskssl.graph.weigh import weigh
 from daskssl.graph.write import Piece, write_graph
 from daskssl.plan.building import cell_rows
-from daskssl.runtime.run import Run, running
-from daskssl.store.graphs import Draft, check_target, drafting
-from daskssl.store.paths import PathLike, WorkFolder, local_path
+from daskssl.runtime.lifetime import Means, drafting, perform, publish
+from daskssl.runtime.run import Run
+from daskssl.store.manifests import Draft, Manifest, Target, check_target, describe_arrays, writing
+from daskssl.store.paths import PathLike, locate
 
 
 def build_graph(
@@ -40,6 +43,7 @@ def build_graph(
     p: float | None = None,
     search: str = "auto",
     recall: float = 0.98,
+    keep_features: bool = True,
     memory: str | int | None = None,
     scratch: PathLike | None = None,
     overwrite: bool = False,
@@ -54,7 +58,7 @@ def build_graph(
         DataFrame; or a path or `Source` for ``.npy``, ``.npz``, Zarr, AnnData, Parquet, CSV or TSV.
         A table may have a column of ids. Otherwise a node's id is its row number.
     store
-        The folder to write.
+        The folder or URL to write.
     edges, weights
         Which edges to keep, and how to weigh them.
     metric
@@ -67,6 +71,8 @@ def build_graph(
         ``"exact"``, ``"approximate"``, or ``"auto"`` to choose by estimated cost.
     recall
         The share of true neighbors that approximate search must find, measured on a sample.
+    keep_features
+        Whether the store keeps a copy of the features, which `Result.predict` needs.
     memory
         The most resident memory of a process, such as ``"2GB"``. By default, half of the machine's,
         or on a cluster three quarters of a worker's limit.
@@ -75,7 +81,7 @@ def build_graph(
     overwrite
         Whether to replace a graph at `store`. It stays readable until the new one is whole.
     progress
-        Whether to show progress bars when standard error is a terminal.
+        Whether to show progress on standard error: bars on a terminal, and otherwise log lines.
 
     Examples
     --------
@@ -85,14 +91,41 @@ def build_graph(
     >>> graph.report["edges"], graph.report["components"]
     (3, 2)
     """
-    settings, path = Settings(edges, weights, metric, p, search, recall), local_path(store, "store")
-    source, plan = settings.open(features, memory, overwrite=overwrite)
-    with (
-        drafting(path, overwrite=overwrite) as draft,
-        running(plan, WorkFolder(scratch, path), progress=progress) as run,
-    ):
-        _build(run, draft, source, settings)
-    return announce(Graph(path))
+    settings = Settings(edges, weights, metric, p, search, recall, keep_features)
+    with writing(locate(store, "store"), "graph", overwrite=overwrite) as target:
+        inputs, means = Inputs.if_files(*feature_inputs(features)), Means(memory, scratch, progress)
+        return announce(build_into(target, features, settings, means, inputs))
+
+
+def feature_inputs(features: Any) -> list[tuple[str, Any]]:
+    pair = isinstance(features, tuple) and len(features) == 2
+    return [("features", part) for part in (features if pair else [features])]
+
+
+def build_into(
+    target: Target,
+    features: Any,
+    settings: Settings,
+    means: Means,
+    inputs: Inputs | None,
+    **notes: Any,
+) -> Graph:
+    """`inputs` are the features' files, before any was read. The `notes` go into the manifest."""
+    source, plan = settings.open(features, means.memory, overwrite=target.overwrite)
+
+    def build(run: Run) -> None:
+        with drafting(run, target) as draft:
+            publish(run, draft, **_build(run, draft, source, settings, inputs), **notes)
+
+    perform(
+        build,
+        plan,
+        means.workplace(target.path, "graph"),
+        identity=inputs and isinstance(settings.metric, str) and (inputs.stamp, settings),
+        needs=[target.lease.file, *(inputs.files[:1] if inputs else ())],
+        progress=means.progress,
+    )
+    return Graph(target.path)
 
 
 def preview_build(
@@ -100,15 +133,19 @@ def preview_build(
 ) -> dict[str, Any]:
     """Make the checks and the plan of `build_graph`, without writing a file."""
     source, plan = settings.open(features, memory, overwrite=overwrite)
-    check_target(local_path(store, "store"), overwrite=overwrite)
+    check_target(locate(store, "store"), "graph", overwrite=overwrite)
     (n, width), search = source.shape, settings.search_for(source)
     return {"nodes": n, "features": width, "search": search, "plan": plan.summary()}
 
 
-def _build(run: Run, draft: Draft, source: Features, settings: Settings) -> None:
+def _build(
+    run: Run, draft: Draft, source: Features, settings: Settings, inputs: Inputs | None
+) -> Manifest:
     (n, width), search = source.shape, settings.search_for(source)
     scratch = run.scratch("build", run.plan.cache)
     spool = scan(run, scratch, source, settings.measure)
+    if inputs:
+        inputs.require_unchanged()
     settings.require_rows(spool.rows, "rows that are not zero vectors")
     layout: Layout
     if settings.in_place(source):
@@ -116,6 +153,7 @@ def _build(run: Run, draft: Draft, source: Features, settings: Settings) -> None
     else:  # Exact search meets every pair of cells, so it wants fewer and larger ones.
         size = cell_rows(n, settings.list_length(n)) * (2 if search == "exact" else 1)
         layout, cells = order_rows(run, scratch, spool, size)
+    kept = keep_rows(run, draft, layout, spool) if settings.keeps_features else {}
     chosen = _choose_edges(run, layout, settings, search)
     order, cells = regroup(
         run, layout, None if isinstance(layout, InPlace) else chosen.lists, cells
@@ -132,18 +170,20 @@ def _build(run: Run, draft: Draft, source: Features, settings: Settings) -> None
     report["warnings"] = [*source.warnings, *chosen.warnings, *_warnings(settings, spool, report)]
     if source.rejects:
         given, rejects = source.rejects
-        report["warnings"] += write_rejects(given, [rejects], overwrite=draft.overwrite)
-    draft.commit(
-        graph,
-        settings=settings.describe(),
-        source={
+        report["warnings"] += write_rejects(given, [rejects], overwrite=draft.target.overwrite)
+    return {
+        **graph.describe(),
+        **describe_arrays(kept),
+        "scale": spool.metric.scale,
+        "settings": settings.describe(),
+        "source": {
             "kind": "features",
             "shape": [n, width],
             "dtype": source.dtype.name,
             "fingerprint": spool.fingerprint,
         },
-        report=report | {"plan": run.plan.summary(), "seconds": run.seconds},
-    )
+        "report": report | {"plan": run.plan.summary(), **run.costs()},
+    }
 
 
 def _choose_edges(run: Run, layout: Layout, settings: Settings, search: str) -> Chosen:

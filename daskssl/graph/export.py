@@ -2,7 +2,6 @@
 
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,13 @@ from dask.delayed import delayed
 from daskssl.graph.symmetrize import Edges, even_ranges
 from daskssl.kernels.jit import Array
 from daskssl.plan.building import plan_reorder
+from daskssl.runtime.lifetime import Means, perform
 from daskssl.runtime.resources import find_resources
-from daskssl.runtime.run import running
+from daskssl.runtime.run import Run
 from daskssl.store.graphs import StoredGraph
-from daskssl.store.paths import PathLike, WorkFolder
+from daskssl.store.paths import PathLike, Place
 from daskssl.store.scratch import Scratch
+from daskssl.store.work import WorkFolder
 
 
 def cut_rows(graph: StoredGraph, row_cost: int, entry_cost: int, blocks: int) -> Array:
@@ -42,18 +43,23 @@ def find_hubs(graph: StoredGraph, least: int) -> tuple[Array, Array]:
 
 
 def as_dask_array(
-    graph: StoredGraph, path: Path, hub: int, memory: object, scratch: PathLike | None
+    graph: StoredGraph, path: Place, hub: int, memory: object, scratch: PathLike | None
 ) -> Any:
     import dask.array
     import sparse
 
     n = graph.nodes
     plan = plan_reorder(find_resources(memory), n=n, entries=graph.entries, hub=hub)
-    kept = WorkFolder(scratch, path)
-    with running(plan, WorkFolder(scratch, path), progress=False) as run:
+    workplace = Means(scratch=scratch).workplace(path, "reorder")
+    kept = workplace.folder(expire=False)
+
+    def reorder(run: Run) -> Edges:
         (cuts,) = run.map("cut", partial(cut_rows, graph, 1, 3), [plan.blocks])
         edges = Edges(Scratch(kept.path), even_ranges(n, plan.rows), len(cuts) - 1)
         run.map("reorder", partial(_send, graph, edges, cuts), range(edges.sources))
+        return edges
+
+    edges = perform(reorder, plan, workplace, needs=[path])
     meta, chunks = sparse.zeros((0, 0), np.float32), []
     for target, (start, stop) in enumerate(pairwise(edges.starts.tolist())):
         chunk = delayed(partial(_receive, kept, edges), pure=False)(target, start, stop)

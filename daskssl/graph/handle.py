@@ -2,18 +2,18 @@
 
 import copy
 import warnings
-from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from daskssl.errors import file_errors
+from daskssl.errors import UsageError
 from daskssl.formats.ids import read_ids
 from daskssl.graph.export import as_dask_array
-from daskssl.store.graphs import open_store
-from daskssl.store.paths import PathLike, local_path
+from daskssl.store.graphs import StoredGraph
+from daskssl.store.manifests import Manifest, open_arrays, read_manifest
+from daskssl.store.paths import PathLike, Place, is_path, locate
 
 
 class Graph:
@@ -29,17 +29,23 @@ class Graph:
         Its counts, its settings and how it was made, as a dictionary fit for JSON.
     """
 
-    def __init__(self, path: Path) -> None:
-        with file_errors(path):
-            self._manifest, self._stored = open_store(path)
-        self.path = path
+    def __init__(self, path: Place, manifest: Manifest | None = None) -> None:
+        self._manifest = manifest or read_manifest(path, "graph")
+        self._arrays = open_arrays(path, self._manifest)
+        self._stored, self.path = StoredGraph.among(self._arrays, self._manifest), path
         shown = {key: self._manifest[key] for key in ("settings", "source", "format_version")}
         self.report: dict[str, Any] = copy.deepcopy(self._manifest["report"] | shown)
         self.report["ids"] = self._stored.ids.kind if self._stored.ids else "row numbers"
 
     def __repr__(self) -> str:
         nodes, edges = self._stored.nodes, self._stored.entries // 2
-        return f"<daskssl.Graph: {nodes:,} nodes and {edges:,} edges at {self.path}>"
+        kind, parts = (
+            self._manifest["settings"].get("edges"),
+            self._manifest["report"]["components"],
+        )
+        origin = kind["kind"] if kind else "imported"
+        sizes = f"{nodes:,} nodes, {edges:,} edges, {parts:,} component{'s' * (parts != 1)}"
+        return f"<daskssl.Graph: {origin}; {sizes}; at {self.path}>"
 
     def ids(self) -> Any:
         """Load the nodes' ids into a ``pandas.Index``, in the order of the rows of `to_scipy`."""
@@ -72,11 +78,23 @@ class Graph:
 
 def open_graph(store: PathLike) -> Graph:
     """Open the graph that `build_graph` or `import_graph` wrote at `store`."""
-    return Graph(local_path(store, "store"))
+    return Graph(locate(store, "store"))
+
+
+def as_graph(given: object) -> Graph:
+    if isinstance(given, Graph):
+        return given
+    if not is_path(given):
+        raise UsageError(
+            f"graph is a {type(given).__name__}. Give what build_graph, import_graph or open_graph "
+            "returned, or its path."
+        )
+    return Graph(locate(given, "graph"))
 
 
 class _Reporting(Protocol):
-    report: dict[str, Any]
+    @property
+    def report(self) -> dict[str, Any]: ...
 
 
 Reporting = TypeVar("Reporting", bound=_Reporting)
@@ -84,6 +102,10 @@ Reporting = TypeVar("Reporting", bound=_Reporting)
 
 def announce(outcome: Reporting) -> Reporting:
     """Repeat a report's warnings as Python warnings, from the user's call."""
-    for message in outcome.report["warnings"]:
-        warnings.warn(message, stacklevel=3)
+    announce_all(outcome.report["warnings"], depth=4)
     return outcome
+
+
+def announce_all(messages: list[str], depth: int = 3) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=depth)

@@ -65,6 +65,11 @@ class Layout:
         keys, x, *tiles = self.scratch.get(f"points-{block}", _PARTS, first)
         return with_empty_lists(x, keys, 0), Tiles(*tiles)
 
+    def rows_at(self, page: int) -> tuple[str, int, int]:
+        """Return the key, the length and the number of a page's rows. Its cells' offsets follow."""
+        block, length = self.block_of(page), int(self.starts[page + 1] - self.starts[page])
+        return f"points-{block}", length, _PARTS * (page - self.pages(block).start) + 1
+
     def read_tiles(self, page: int) -> Tiles:
         block = self.block_of(page)
         first = _PARTS * (page - self.pages(block).start)

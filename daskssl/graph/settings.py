@@ -55,9 +55,10 @@ class Settings:
     edges: KNN | BMatching | Epsilon
     weights: Gaussian | Binary | LLR
     metric: Any
-    p: float | None
-    search: str
-    recall: float
+    p: float | None = None
+    search: str = "auto"
+    recall: float = 0.98
+    keep_features: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.edges, KNN | BMatching | Epsilon):
@@ -84,6 +85,11 @@ class Settings:
     @property
     def measure(self) -> metrics.Metric:
         return choose_metric(self.metric, self.p)
+
+    @property
+    def keeps_features(self) -> bool:
+        """Without a metric that has a name, a store could not say how to use them."""
+        return self.keep_features and isinstance(self.metric, str) and self.metric != "precomputed"
 
     def list_length(self, rows: int) -> int:
         """How many neighbors the search lists for each row."""

@@ -11,7 +11,8 @@ from daskssl.kernels.components import number_components, unite
 from daskssl.kernels.jit import Array
 from daskssl.runtime.run import Run
 from daskssl.store.arrays import StoredArray
-from daskssl.store.graphs import Draft, StoredGraph
+from daskssl.store.graphs import StoredGraph
+from daskssl.store.manifests import Draft
 from daskssl.store.scratch import Scratch
 
 
@@ -23,6 +24,8 @@ class Piece:
     length: int
     index: int = 0
     shift: int = 0
+    skip: int = 0
+    """The values at its start that are left out."""
 
 
 def write_graph(
@@ -39,8 +42,13 @@ def write_graph(
     `ids` is their kind, their ends and their bytes.
     """
     before = np.cumsum([0, *(span.entries for span in spans)]).tolist()
-    about_ids = (ids[0], sum(piece.length for piece in ids[2])) if ids else None
-    graph = draft.create(sum(span.rows for span in spans), before[-1], len(cells) - 1, about_ids)
+    graph = StoredGraph.create(
+        draft,
+        nodes=sum(span.rows for span in spans),
+        entries=before[-1],
+        cells=len(cells) - 1,
+        ids=ids and {"kind": ids[0], "bytes": sum(piece.length for piece in ids[2])},
+    )
     scratch.put("small", [np.zeros(1, np.int64), cells])
     ends = [Piece(span.key, span.rows, 0, before[i]) for i, span in enumerate(spans)]
     contents = [
@@ -52,8 +60,7 @@ def write_graph(
     ]
     if ids and graph.ids:
         contents += [(graph.ids.offsets, [Piece("small", 1), *ids[1]]), (graph.ids.data, ids[2])]
-    shares = [share for array, pieces in contents for share in _share_out(array, pieces)]
-    run.map("write", partial(_write, scratch), shares, part=(0, 0.5))
+    write_arrays(run, scratch, contents, "write", (0, 0.5))
     scratch.drop(span.key for span in spans)
     (components,) = run.map("write", _find_components, [graph], part=(0.5, 1))
     return graph, {
@@ -63,6 +70,17 @@ def write_graph(
         "isolated_nodes": sum(span.isolated for span in spans),
         "most_neighbors": max(span.most_neighbors for span in spans),
     }
+
+
+def write_arrays(
+    run: Run,
+    scratch: Scratch,
+    contents: list[tuple[StoredArray, list[Piece]]],
+    stage: str,
+    part: tuple[float, float] = (0, 1),
+) -> None:
+    shares = [share for array, pieces in contents for share in _share_out(array, pieces)]
+    run.map(stage, partial(_write, scratch), shares, part=part)
 
 
 Share = tuple[StoredArray, range, list[tuple[int, Piece]]]
@@ -83,9 +101,9 @@ def _share_out(array: StoredArray, pieces: list[Piece]) -> list[Share]:
 def _write(scratch: Scratch, share: Share) -> None:
     array, chunks, pieces = share
     start, stop = array.chunk_range(chunks[0])[0], array.chunk_range(chunks[-1])[1]
-    values = np.empty(stop - start, array.dtype)
+    values = np.empty((stop - start, *array.shape[1:]), array.dtype)
     for offset, piece in pieces:
-        (part,) = scratch.get(piece.key, 1, piece.index)
+        part = scratch.get(piece.key, 1, piece.index)[0][piece.skip :]
         first, last = max(start, offset), min(stop, offset + piece.length)
         np.add(
             part[first - offset : last - offset], piece.shift, values[first - start : last - start]

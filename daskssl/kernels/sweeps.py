@@ -18,6 +18,8 @@ from daskssl.kernels.lanes import WIDTH, load, prefetch, store, widen
 
 _AHEAD = 32
 """Edges between asking for a neighbor's row and using it."""
+_RUN = 128
+"""A longer row is added up in runs, by Kahan's rule. A plain float32 sum loses a hub's terms."""
 
 
 class Operator(NamedTuple):
@@ -42,12 +44,21 @@ def padded(values: Array, dtype: Any) -> Array:
 
 
 @inner
-def _apply(k: Operator, u: Array, i: int, c: int) -> Any:
-    own = load(u, i, c)
+def _differences(k: Operator, u: Array, own: Any, c: int, start: int, stop: int) -> Any:
     total, last = own - own, np.uint64(len(k.columns) - 1)
-    for e in range(np.uint64(k.indptr[i]), np.uint64(k.indptr[i + 1])):
+    for e in range(np.uint64(start), np.uint64(stop)):
         prefetch(u, k.columns[min(e + np.uint64(_AHEAD), last)], c)
         total = total + k.p[e] * (own - load(u, k.columns[e], c))
+    return total
+
+
+@inner
+def _apply(k: Operator, u: Array, i: int, c: int) -> Any:
+    own, start, stop = load(u, i, c), k.indptr[i], k.indptr[i + 1]
+    total, lost = _differences(k, u, own, c, start, min(stop, start + _RUN)), own - own
+    for first in range(start + _RUN, stop, _RUN):
+        run = _differences(k, u, own, c, first, min(stop, first + _RUN)) - lost
+        total, lost = total + run, (total + run - total) - run
     total = k.leak[i] * own + k.flow[i] * total
     if k.shifted and k.mass[i] > 0:
         shift = load(k.shifts, 0, c)

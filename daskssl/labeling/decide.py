@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +9,16 @@ import numpy as np
 from daskssl.formats.predictions import STATUSES
 from daskssl.kernels.jit import Array
 from daskssl.kernels.rows import best_two
+from daskssl.labeling.confidence import Calibration, certainty, confidence
 from daskssl.labeling.ranking import best_columns
 from daskssl.runtime.run import Run
 from daskssl.solvers.problem import Members
 from daskssl.solvers.solution import Scores, Solution
 from daskssl.store.arrays import StoredArray
+from daskssl.store.paths import Place
 
 SEED, PREDICTED, UNREACHED, UNDECIDED = range(len(STATUSES))
-_TIE = 1e-6
+TIE = 1e-6
 """Scores this close, as a share of the best, are equal as far as float32 weights can tell."""
 _EXACT_TIE = 1e-12
 _LISTED = 100
@@ -31,15 +32,18 @@ class Weighing(NamedTuple):
     """The factors that balance the classes."""
     relative: bool
     """Whether a score is shown as its share of the row's total."""
+    calibration: Calibration | None = None
+    threshold: float | None = None
+    """The confidence below which a row is undecided."""
 
 
 @dataclass(frozen=True)
 class Outcome:
     """Arrays in the user's order, chunked alike.
 
-    They are ``scores``; ``label``, a class number or -1; ``score``; ``status``; ``unit``, by which
-    balanced scores are divided when shown; ``dummy`` if the method has one; and
-    ``classes``, those of the scores, if only the best are kept.
+    They are ``scores``; ``label``, a class number or -1; ``score``; ``status``; ``confidence``;
+    ``margin``; ``unit``, by which balanced scores are divided when shown; ``dummy`` if the method
+    has one; and ``classes``, those of the scores, if only the best are kept.
     """
 
     arrays: dict[str, StoredArray]
@@ -49,6 +53,12 @@ class Outcome:
         """Like `scores`, but as users see them."""
         (scores, classes), unit = self.scores(start, stop), self.arrays["unit"].read(start, stop)
         return scores * self.weighing.weights[classes] / unit[:, None], classes
+
+    def shown_at(self, rows: Array) -> tuple[Array, Array]:
+        """Like `shown`, for a few rows anywhere."""
+        scores, kept = self.arrays["scores"].take(rows), self.arrays.get("classes")
+        classes, unit = kept.take(rows) if kept else _every_class(scores), self.arrays["unit"]
+        return scores * self.weighing.weights[classes] / unit.take(rows)[:, None], classes
 
     def scores(self, start: int, stop: int) -> tuple[Array, Array]:
         """Return some rows' scores and their classes."""
@@ -61,7 +71,7 @@ def _every_class(scores: Array) -> Array:
 
 
 def decide(
-    run: Run, solution: Solution, weighing: Weighing, top_k: int | None, folder: Path
+    run: Run, solution: Solution, weighing: Weighing, top_k: int | None, folder: Place
 ) -> tuple[Outcome, dict[str, Any]]:
     """Return the arrays, and the counts for the report."""
     problem = solution.problem
@@ -73,6 +83,8 @@ def decide(
         "score": np.float64,
         "unit": np.float64,
         "status": np.uint8,
+        "confidence": np.float32,
+        "margin": np.float32,
     }
     kinds |= {"dummy": np.float64} if problem.dummy else {}
     kinds |= {"classes": np.int32} if top_k else {}
@@ -85,7 +97,7 @@ def decide(
     outcome = Outcome({"scores": scores, **arrays}, weighing)
     span = run.plan.rows // scores.chunk_rows * scores.chunk_rows
     found = run.map("decide", partial(_decide, solution, outcome, span), blocks)
-    run.map("save", partial(_save, solution, outcome, span), range(0, n, span))
+    run.map("save", partial(_save, solution, outcome, span), range(0, n, span), again=True)
 
     statuses, wins, overruled, examples, dropped = zip(*found, strict=True)
     counts = np.sum(statuses, axis=0).tolist()
@@ -116,7 +128,7 @@ def _choose(
     """Return each row's label and status, and the seeds that got another label than their own."""
     ones, every = np.ones(weighted.shape[1]), np.arange(len(weighted))
     slot, best, second, _ = best_two(weighted, ones)
-    blur = best * np.minimum(_TIE + 2 * found.noise, 1)
+    blur = best * np.minimum(TIE + 2 * found.noise, 1)
     status = np.where(best - second > blur, PREDICTED, UNDECIDED).astype(np.uint8)
     status[~members.reached] = UNREACHED
 
@@ -155,6 +167,19 @@ def _score_of(wanted: Array, classes: Array, scores: Array, rows: Array) -> Arra
     return np.asarray(scores[rows].sum(axis=1, where=classes[rows] == wanted[:, None]))
 
 
+def judge(
+    weighing: Weighing, weighted: Array, cut: Array | None, label: Array, status: Array
+) -> tuple[Array, Array]:
+    """Return each row's confidence and margin, and unlabel those under the threshold."""
+    share, margin = certainty(weighted, cut)
+    sure = confidence(weighing.calibration, share, margin).astype(np.float32)
+    unknown = (label < 0) | (len(weighing.weights) < 2)
+    sure[unknown] = margin[unknown] = np.nan
+    unsure = (status == PREDICTED) & (sure < np.float64(weighing.threshold or 0))
+    label[unsure], status[unsure] = -1, UNDECIDED
+    return sure, margin.astype(np.float32)
+
+
 def _decide(
     solution: Solution, outcome: Outcome, span: int, block: int
 ) -> tuple[Array, Array, int, Array, float]:
@@ -167,6 +192,7 @@ def _decide(
     classes = _every_class(scores) if found.classes is None else found.classes
     weighted = scores * (weights if found.classes is None else weights[classes])
     label, status, overruled = _choose(found, classes, weighted, members)
+    sure, margin = judge(outcome.weighing, weighted, found.cut, label, status)
 
     # A row's total includes what its sweeps and top_k cut off.
     total, dropped = np.abs(weighted).sum(axis=1) / (1 if found.cut is None else 1 - found.cut), 0.0
@@ -185,6 +211,8 @@ def _decide(
         "score": score,
         "unit": unit,
         "status": status,
+        "confidence": sure,
+        "margin": margin,
         "classes": classes,
     }
     if found.dummy is not None:

@@ -1,6 +1,6 @@
 """Checks a propagation's arguments against each other, and plans it."""
 
-import os
+import hashlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from daskssl.errors import DataError, UsageError, require_count
 from daskssl.formats.features import open_features
 from daskssl.formats.seeds import Seeds, read_seeds
 from daskssl.formats.slabs import Features
-from daskssl.graph.handle import Graph, open_graph
+from daskssl.graph.handle import Graph, as_graph
 from daskssl.kernels.jit import Array
 from daskssl.labeling.balance import choose_priors
 from daskssl.labeling.similarity import similarity_matrix
@@ -20,11 +20,13 @@ from daskssl.methods.gtam import GTAM
 from daskssl.methods.lgc import LGC
 from daskssl.methods.maddl import MADDL
 from daskssl.methods.poisson import Poisson
-from daskssl.plan.budget import Plan, require_room
+from daskssl.plan.budget import Plan, Resources, require_room
 from daskssl.plan.solving import SolveSizes, plan_solve
 from daskssl.runtime.resources import find_resources
 from daskssl.solvers.options import Stopping, choose_stopping
 from daskssl.solvers.prepare import Task
+from daskssl.solvers.warm import Start
+from daskssl.store.paths import digest, is_path
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class Job:
     sizes: SolveSizes
     plan: Plan
     warnings: list[str]
+    balance: object
+    resources: Resources
+    start: Start | None = None
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -56,10 +61,24 @@ class Job:
             "plan": self.plan.summary(),
         }
 
-    def in_float64(self, memory: object) -> "Job":
+    def identity(self) -> str:
+        """Return a name for all that decides the scores."""
+        task, arrays = self.task, hashlib.sha256()
+        for array in (*task.seeds, *(a for a in (task.ties, self.priors) if a is not None)):
+            arrays.update(np.ascontiguousarray(array).data)
+        settings = self.seeds.classes, self.method._describe(), self.stopping, self.top_k
+        return digest(self.graph._manifest["data"], arrays.hexdigest(), settings, self.balance)
+
+    def in_float64(self) -> "Job":
         sizes, stopping = replace(self.sizes, itemsize=8), replace(self.stopping, itemsize=8)
-        plan = plan_solve(find_resources(memory), sizes)
-        return replace(self, stopping=stopping, sizes=sizes, plan=plan)
+        return replace(self, stopping=stopping, sizes=sizes, plan=plan_solve(self.resources, sizes))
+
+    def with_seeds(self, kept: Array, priors: Array | None) -> "Job":
+        """Return the job for some of the seeds, among which is every class."""
+        rows, numbers, weights = columns = [column[kept] for column in self.task.seeds]
+        seeds = replace(self.seeds, rows=rows, numbers=numbers, weights=weights)
+        task = replace(self.task, seeds=columns)
+        return replace(self, seeds=seeds, task=task, priors=priors, start=None)
 
 
 def plan_job(
@@ -76,17 +95,12 @@ def plan_job(
         choose_stopping(**limits),
         None if top_k is None else require_count("top_k", top_k),
     )
-    if isinstance(graph, str | os.PathLike):
-        graph = open_graph(graph)
-    if not isinstance(graph, Graph):
-        raise UsageError(
-            f"graph is a {type(graph).__name__}. Give what build_graph, import_graph or open_graph "
-            "returned, or its path."
-        )
+    graph = as_graph(graph)
     if method is not None and not isinstance(method, Method):
         raise UsageError(f"method is {method!r}. Give a method such as daskssl.GRF() or MAD().")
     n, resources = graph._stored.nodes, find_resources(memory)
-    found = read_seeds(seeds, n, resources.budget, graph._stored.ids)
+    ids = graph._stored.ids
+    found = seeds if isinstance(seeds, Seeds) else read_seeds(seeds, n, resources.budget, ids)
     classes = len(found.classes)
     method = method or (GRF() if classes > 1 else LGC())
     warnings = [*found.warnings, *_check_method(method, classes, stopping)]
@@ -137,6 +151,8 @@ def plan_job(
         sizes,
         plan,
         warnings,
+        balance,
+        resources,
     )
 
 
@@ -161,7 +177,7 @@ def _open_probabilities(method: Method, nodes: int) -> Features | None:
     if (given := getattr(method, "probabilities", None)) is None:
         return None
     source = open_features(given)
-    name = source.name if isinstance(given, str | os.PathLike) else "probabilities"
+    name = source.name if is_path(given) else "probabilities"
     if source.shape not in ((nodes, 2), (nodes, 3)) or source.sparse:
         raise DataError(
             f"{name} has shape {source.shape}. Give a dense array with a row for each of the "

@@ -1,5 +1,6 @@
 """Labels and scores, as users hold them."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +14,11 @@ from daskssl.formats.predictions import Batch, as_tables, to_pandas
 from daskssl.kernels.jit import Array
 from daskssl.labeling.decide import SEED, Outcome
 from daskssl.labeling.ranking import best_nodes, next_best
+from daskssl.labeling.saving import Labeled, open_labeled, save_labeled
 from daskssl.plan.budget import require_room
 from daskssl.store.graphs import StoredIds
-from daskssl.store.paths import PathLike, WorkFolder, unique_name
+from daskssl.store.manifests import writing
+from daskssl.store.paths import PathLike, is_path, locate, unique_name
 
 _DENSE_CELLS = 2**23
 
@@ -23,7 +26,8 @@ _DENSE_CELLS = 2**23
 class Result:
     """What `propagate` found, in the user's row order.
 
-    It lies in working files that last as long as this object or its `scores`. `export` keeps it.
+    It lies in working files that last as long as this object or its `scores`. `export` keeps
+    its table, and `save` all of it.
 
     Attributes
     ----------
@@ -33,20 +37,23 @@ class Result:
         The settings, the solver's course and the counts, as a dictionary fit for JSON.
     """
 
-    def __init__(
-        self,
-        folder: WorkFolder,
-        outcome: Outcome,
-        ids: StoredIds | None,
-        classes: list[Any],
-        report: dict[str, Any],
-    ) -> None:
-        self._folder, self._outcome, self._ids = folder, outcome, ids
-        self._classes, self.classes, self.report = list(classes), classes, report
+    def __init__(self, labeled: Labeled, folder: object = None) -> None:
+        """The `folder` is whatever keeps its files alive."""
+        self._labeled, self._folder = labeled, folder
+        self._outcome, self._ids = labeled.outcome, labeled.ids
+        self.report = copy.deepcopy(labeled.report)
+        self._classes, self.classes = labeled.report["classes"], self.report["classes"]
 
     def __repr__(self) -> str:
-        counts = ", ".join(f"{n:,} {status}" for status, n in self.report["counts"].items() if n)
-        return f"<daskssl.Result: {len(self.classes):,} classes; {counts}>"
+        report = self._labeled.report
+        counts = ", ".join(f"{n:,} {status}" for status, n in report["counts"].items() if n)
+        parts = [f"{report['method']['kind']} on {len(self._classes):,} classes", counts]
+        if held := report["held_out"]:
+            low, high = held["interval"]
+            parts.append(f"held-out accuracy {held['accuracy']:.1%} ({low:.0%} to {high:.0%})")
+        parts += [] if report["converged"] else ["not converged"]
+        parts += [f"{len(report['warnings'])} warnings in .report"] * bool(report["warnings"])
+        return f"<daskssl.Result: {'; '.join(parts)}>"
 
     @property
     def scores(self) -> Any:
@@ -65,7 +72,7 @@ class Result:
     def to_pandas(self, *, ranks: int | None = None, per_label: int | None = None) -> Any:
         """Load the columns ``id``, ``label``, ``score`` and ``status`` into a DataFrame.
 
-        The Adsorption family adds ``dummy``.
+        ``confidence`` and ``margin`` follow, and the Adsorption family adds ``dummy``.
 
         Parameters
         ----------
@@ -92,6 +99,14 @@ class Result:
         """
         write_tables(path, self._tables(ranks, per_label), overwrite=overwrite)
 
+    def save(self, store: PathLike, *, overwrite: bool = False) -> None:
+        """Keep the whole result in a Zarr store, for `open_result` and the commands that take one.
+
+        It refers to its graph, which `predict`, `explain`, `suggest` and `write_report` need too.
+        """
+        with writing(locate(store, "store"), "result", overwrite=overwrite) as target:
+            save_labeled(self._labeled, target)
+
     def _tables(
         self, ranks: int | None, per_label: int | None = None, *, numbered: bool = False
     ) -> Iterator[Any]:
@@ -117,7 +132,10 @@ class Result:
         )
 
     def _batches(self, ranks: int, ids: StoredIds | None) -> Iterator[Batch]:
-        outcome, dummy = self._outcome, self._outcome.arrays.get("dummy")
+        outcome = self._outcome
+        further: list[str] = [
+            name for name in ("confidence", "margin", "dummy") if name in outcome.arrays
+        ]
         for span in self._spans():
             label, score, status = (
                 outcome.arrays[name].read(*span) for name in ("label", "score", "status")
@@ -126,9 +144,8 @@ class Result:
             if ranks > 1:
                 rest = next_best(*outcome.shown(*span), label, ranks - 1)
                 labels, scores = np.hstack([labels, rest[0]]), np.hstack([scores, rest[1]])
-            yield Batch(
-                read_ids(ids, *span), labels, scores, status, dummy.read(*span) if dummy else None
-            )
+            numbers = {name: outcome.arrays[name].read(*span) for name in further}
+            yield Batch(read_ids(ids, *span), labels, scores, status, numbers)
 
     def _unseeded(self) -> Iterator[tuple[Any, Array, Array]]:
         for span in self._spans():
@@ -137,11 +154,27 @@ class Result:
             yield read_ids(self._ids, *span), scores, classes
 
 
+def open_result(store: PathLike, *, graph: PathLike | None = None) -> Result:
+    """Open what `Result.save` or a job wrote at `store`. Name its `graph` if that has moved."""
+    return Result(open_labeled(locate(store, "store"), graph))
+
+
+def as_result(given: object) -> Result:
+    if isinstance(given, Result):
+        return given
+    if not is_path(given):
+        raise UsageError(
+            f"result is a {type(given).__name__}. Give what propagate or open_result returned, or "
+            "the path of a saved result."
+        )
+    return Result(open_labeled(locate(given, "result")))
+
+
 @dataclass(frozen=True)
 class _Rows:
     """What Dask slices. It holds the folder so that the files outlive the `Result`."""
 
-    folder: WorkFolder
+    folder: object
     outcome: Outcome
     shape: tuple[int, int]
     dtype: np.dtype[Any]

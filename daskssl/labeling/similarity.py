@@ -1,6 +1,5 @@
 """MADDL's similarity in any of its forms, as a matrix over the seeds' classes."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from daskssl.formats.label_pairs import read_label_pairs
 from daskssl.formats.source import Source
 from daskssl.kernels.jit import Array
 from daskssl.methods.maddl import check_similarity
+from daskssl.store.paths import is_path
 
 
 def similarity_matrix(given: Any, classes: list[Any]) -> Array:
@@ -40,7 +40,7 @@ def similarity_matrix(given: Any, classes: list[Any]) -> Array:
 
 
 def _pairs(given: Any) -> list[tuple[str, Any, Any, Any]]:
-    if isinstance(given, str | os.PathLike | Source):
+    if is_path(given) or isinstance(given, Source):
         return read_label_pairs(given)
     if not isinstance(given, Mapping):
         given = {(a, b): value for b, column in given.items() for a, value in column.items()}

@@ -1,6 +1,5 @@
 """Modified Adsorption for dependent labels."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -12,6 +11,7 @@ from daskssl.formats.source import Source
 from daskssl.methods.base import Nodes, System, Vector
 from daskssl.methods.mad import MAD
 from daskssl.methods.walk import Walk
+from daskssl.store.paths import is_path
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class MADDL(Walk):
             object.__setattr__(self, name, getattr(self._mad, name))
         object.__setattr__(self, "mu4", require_number("mu4", self.mu4, least=0))
         self._check(self.beta)
-        named = isinstance(self.similarity, str | os.PathLike | Source | Mapping)
+        named = is_path(self.similarity) or isinstance(self.similarity, Source | Mapping)
         if not (named or hasattr(self.similarity, "columns")):
             object.__setattr__(self, "similarity", check_similarity(self.similarity))
 

@@ -221,3 +221,24 @@ def plan_reorder(resources: Resources, *, n: int, entries: int, hub: int) -> Pla
         return {"reorder": 4 * n + (held + hub) * ENTRY_BYTES}
 
     return _plan_shuffle(resources, "reorder", n, entries, stages)
+
+
+PAGE_BYTES = 2**23
+"""Of a graph's features, as a search for new rows reads them."""
+
+
+def plan_predict(
+    resources: Resources, *, n: int, row: int, reading: int, probes: int, k: int, classes: int
+) -> Plan:
+    """Plan labeling `n` new rows. Each batch reads all the graph's features, so few are best."""
+    each = 2 * row + 32 * probes + k * (128 + 32 * classes) + 64 * classes + 256
+    return fit(
+        resources,
+        f"label {n:,} new rows",
+        n=n,
+        wanted=lambda slots: max(1024, math.ceil(n / slots)),
+        driver=lambda _: 0,
+        stages=lambda rows: {"predict": 2 * reading + 6 * PAGE_BYTES + rows * each},
+        disk=n * (32 + 16 * classes),
+        seconds=1e-4 * n,
+    )

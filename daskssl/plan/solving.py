@@ -25,6 +25,8 @@ class SolveSizes:
     """The classes that a row keeps, if the scores are sparse."""
     extra: int = 0
     """Bytes that the method needs in a task besides."""
+    released: int = 0
+    """The seeds whose rows differ between the columns of several folds."""
 
     @property
     def padded_bytes(self) -> int:
@@ -50,6 +52,10 @@ class SolveSizes:
     def spill(self, rows: int) -> int:
         """The most edges of a row in an ordinary block of `rows`. A longer row gets its own."""
         return min(self.hub, max(_SHORT_ROW, self.block_bytes(rows) // (8 * self.entry_bytes)))
+
+    def released_bytes(self, rows: int) -> int:
+        neighbors = min(self.released * (self.entries // self.n + 1), 3 * rows)
+        return self.columns * (64 * min(self.released, rows) + 12 * neighbors) + 40 * neighbors
 
     def block_bytes(self, rows: int) -> int:
         """The share of a block of `rows` average rows. A block may exceed it by one row."""
@@ -88,7 +94,10 @@ def plan_solve(resources: Resources, sizes: SolveSizes) -> Plan:
             wanted=lambda slots: max(worth_a_thread, math.ceil(n / slots)) // split + 1,
             driver=lambda rows: 160 * sizes.seeds + 4 * coarse,
             stages=lambda rows: {
-                "solve": fixed + sizes.block_bytes(rows + 1) + sizes.spill(rows) * sizes.entry_bytes
+                "solve": fixed
+                + sizes.released_bytes(rows)
+                + sizes.block_bytes(rows + 1)
+                + sizes.spill(rows) * sizes.entry_bytes
             },
             disk=sizes.edge_bytes + sizes.vector_bytes(min(sizes.entries, 3 * n)),
             seconds=2e-9 * sizes.entries * (columns + 2 * sizes.width + 4),

@@ -1,7 +1,5 @@
 """Predictions against true labels."""
 
-import os
-import warnings
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -14,11 +12,13 @@ from daskssl.formats.cells import plain, to_numbers
 from daskssl.formats.frames import is_frame
 from daskssl.formats.predictions import read_predictions
 from daskssl.formats.source import Source, as_source
+from daskssl.graph.handle import announce_all
 from daskssl.kernels.jit import Array
 from daskssl.labeling.result import Result
 from daskssl.quality.break_even import BestScores, break_even, count_at_cutoffs
 from daskssl.quality.gold import Gold, Matched
 from daskssl.runtime.resources import find_resources
+from daskssl.store.paths import is_path
 
 
 def evaluate(predictions: Any, gold: Any, *, memory: str | int | None = None) -> dict[str, Any]:
@@ -50,6 +50,12 @@ def evaluate(predictions: Any, gold: Any, *, memory: str | int | None = None) ->
     >>> report["accuracy"], report["coverage"]
     (0.5, 0.75)
     """
+    report = measure(predictions, gold, memory)
+    announce_all(report["warnings"])
+    return report
+
+
+def measure(predictions: Any, gold: Any, memory: object) -> dict[str, Any]:
     truth = Gold(gold, find_resources(memory).budget)
     tables = partial(_tables, predictions, truth)
     tally, best = _Tally(truth), BestScores(np.bincount(truth.numbers))
@@ -63,15 +69,20 @@ def evaluate(predictions: Any, gold: Any, *, memory: str | int | None = None) ->
         report["prbep"] = float(points[tally.support > 0].mean())
         for number in np.flatnonzero(tally.support):
             report["classes"][truth.classes[number].as_py()]["prbep"] = float(points[number])
-    for message in report["warnings"]:
-        warnings.warn(message, stacklevel=2)
     return report
+
+
+def matched(result: Result, gold: Any, memory: object) -> Iterator[tuple[Gold, Matched]]:
+    """Yield the rows that have a gold label and are not seeds, with their first labels only."""
+    truth = Gold(gold, find_resources(memory).budget)
+    tables = result._tables(1, numbered=truth.length is not None)
+    return ((truth, _unseeded(rows)) for rows in truth.match(tables))
 
 
 def _tables(predictions: Any, gold: Gold) -> Iterator[Any]:
     if isinstance(predictions, Result):
         tables = predictions._tables(len(predictions.classes), numbered=gold.length is not None)
-    elif isinstance(predictions, str | os.PathLike | Source) or is_frame(predictions):
+    elif is_path(predictions) or isinstance(predictions, Source) or is_frame(predictions):
         tables = read_predictions(as_source(predictions))
     else:
         raise UsageError(

@@ -10,7 +10,6 @@ import numpy as np
 
 from daskssl.kernels.jit import Array
 from daskssl.runtime.run import Run
-from daskssl.store.paths import unique_name
 from daskssl.store.scratch import Scratch
 
 T = TypeVar("T")
@@ -91,7 +90,7 @@ class Sweeper:
 
     def __init__(self, run: Run, blocks: Blocks) -> None:
         self.run, self.blocks = run, blocks
-        self._names = map(f"{unique_name()}v{{}}".format, count())
+        self._names = map(f"{run.new_name()}v{{}}".format, count())
         self._useless: list[str] = []
 
     def sweep(self, stage: str, task: Callable[[str, int], T]) -> tuple[str, list[T]]:

@@ -1,27 +1,12 @@
 """Finds the threads or workers at hand, and the memory that each process may use."""
 
-import sys
-from typing import Any
-
 import dask
 from dask.system import CPU_COUNT
 
-from daskssl.errors import UsageError
 from daskssl.plan.budget import Resources, parse_memory
+from daskssl.runtime.cluster import current_client, describe_workers
 
 _WORKER_SHARE = 0.75  # A worker pauses at 80% of its limit.
-
-
-def current_client() -> Any:
-    """Return the current ``distributed.Client``, without importing distributed to find none."""
-    if "distributed" in sys.modules:
-        from distributed import Client
-
-        try:
-            return Client.current()
-        except ValueError:
-            pass
-    return None
 
 
 def find_resources(memory: object) -> Resources:
@@ -32,22 +17,11 @@ def find_resources(memory: object) -> Resources:
         alone = dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded")
         threads = 1 if alone else dask.config.get("num_workers", None) or CPU_COUNT
         return Resources(_half_of_machine() if budget is None else budget, threads)
-    try:
-        client.wait_for_workers(1, timeout=600)
-    except TimeoutError as error:
-        raise UsageError(
-            f"No worker joined the scheduler at {client.scheduler.address} within ten minutes. "
-            "Start one with `dask worker`, or close the client to run on threads."
-        ) from error
-    workers = client.run(_describe_worker).values()
+    workers = describe_workers(client)
     limits = [int(limit * _WORKER_SHARE) for limit, _ in workers if limit]
     budgets = limits if budget is None else [*limits, budget]
     threads = max(threads for _, threads in workers)
     return Resources(min(budgets or [_half_of_machine()]), threads, len(workers), cluster=True)
-
-
-def _describe_worker(dask_worker: Any) -> tuple[int | None, int]:
-    return dask_worker.memory_manager.memory_limit, dask_worker.state.nthreads
 
 
 def _half_of_machine() -> int:

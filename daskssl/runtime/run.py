@@ -1,29 +1,26 @@
-"""One job's threads or cluster, its working folder, and its clock."""
+"""One job's threads or cluster, its working folder, and its journal."""
 
 import ctypes
-import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
-from pathlib import Path
+from itertools import accumulate, count, pairwise
 from typing import Any, TypeVar
 
 import dask.threaded
-import scipy.linalg  # noqa: F401 (loads the BLAS that the kernels call, so that it gets limited)
 from dask.base import compute
 from dask.delayed import Delayed, delayed
-from threadpoolctl import threadpool_limits
 
-from daskssl.errors import file_errors
 from daskssl.plan.budget import Plan
-from daskssl.runtime.progress import Bars
-from daskssl.runtime.resources import current_client
-from daskssl.store.paths import WorkFolder, unique_name
-from daskssl.store.scratch import Scratch, forget
+from daskssl.runtime.cluster import Cluster
+from daskssl.runtime.meter import Meter
+from daskssl.runtime.progress import Silence
+from daskssl.store.cache import forget
+from daskssl.store.journal import Journal
+from daskssl.store.paths import Place, children, unique_name
+from daskssl.store.scratch import Scratch, WorkLost
 
 T = TypeVar("T")
 
@@ -42,29 +39,67 @@ def _tidily(task: Callable[..., T], *args: Any) -> T:
 
 
 class Run:
-    """Maps functions over blocks. Get one from `running`."""
+    """Maps functions over blocks. Get one from `daskssl.runtime.lifetime.perform`.
 
-    def __init__(self, plan: Plan, folder: Path, bars: Bars) -> None:
-        self.plan, self.folder, self.bars = plan, folder, bars
-        self._pool, self._client = ThreadPoolExecutor(plan.threads, "daskssl"), current_client()
-        self._workers = sorted(self._client.nthreads()) if self._client else []
-        self._seconds: Counter[str] = Counter()
+    Its user must take the same steps whenever it is given the same results, so that it can resume.
+    """
+
+    def __init__(
+        self, plan: Plan, folder: Place, journal: Journal, cluster: Cluster | None, bars: Silence
+    ) -> None:
+        self.plan, self.folder, self.journal, self._bars = plan, folder, journal, bars
+        self._pool, self._cluster = ThreadPoolExecutor(1), cluster
+        self._meter = Meter(lambda: cluster.memory if cluster else 0, bars.tick)
+        self._names, self._attempt = count(), ""
+        self._spaces: list[Place] = []
+        self._stage = ""
         self.heavy_blocks: list[int] = []
         """Those of a sweep that need the memory of all the threads."""
 
     @property
     def on_cluster(self) -> bool:
-        return self._client is not None
+        return self._cluster is not None
 
-    @property
-    def seconds(self) -> dict[str, float]:
-        """The time spent in each stage so far."""
-        return {stage: round(time / 1e9, 3) for stage, time in self._seconds.items()}
+    def costs(self) -> dict[str, Any]:
+        """What every report says of the run so far."""
+        return {
+            "seconds": self._meter.seconds,
+            "peak_bytes": self._meter.peaks,
+            "checkpoint_seconds": round(self.journal.seconds, 3),
+            "resumed_tasks": self.journal.replayed,
+        }
 
-    def replan(self, plan: Plan) -> None:
-        """Go on under another plan, now that more of the sizes are known."""
+    def new_name(self) -> str:
+        return f"n{next(self._names)}"
+
+    def remember(self, value: T) -> T:
+        """Return `value`, or what stood in its place in the run that is being resumed."""
+        if not (earlier := self.journal.begin("a value")):
+            self.journal.add(0, value, last=True)
+        return earlier.get(0, value)  # type: ignore[no-any-return]
+
+    def follow(self, plan: Plan) -> None:
+        """Go on under a plan. A resumed run keeps its own, on however many workers."""
+        self.plan = self.remember(plan)
+        if self.plan.budget > plan.budget or (self.on_cluster and self.plan.threads < plan.threads):
+            raise WorkLost.at(self.folder, "its blocks are too large for this run's memory")
         self._pool.shutdown()
-        self.plan, self._pool = plan, ThreadPoolExecutor(plan.threads, "daskssl")
+        self._pool = ThreadPoolExecutor(self.plan.threads, "daskssl")
+
+    def start_part(self, plan: Plan, stage: str = "") -> None:
+        """Free the scratch spaces so far, and start another part of the job under its own plan.
+
+        With a `stage`, all its time and progress count under that name.
+        """
+        for path in self._spaces:
+            Scratch(path).drop(file.name for file in children(path))
+        if self._spaces:
+            self.everywhere(forget, *self._spaces)
+        self._spaces, self.heavy_blocks, self._stage = [], [], stage
+        self.follow(plan)
+
+    def show(self, stage: str, done: float, note: str = "") -> None:
+        self._bars.show(self._stage or stage, done, note)
 
     def room_alone(self, scratch: Scratch) -> int:
         """Return the bytes that a task may take while no other runs and only `scratch` caches."""
@@ -72,9 +107,11 @@ class Run:
 
     def scratch(self, name: str, capacity: int, *, reread: bool = False) -> Scratch:
         """Make a scratch space. Workers cache it only if it is `reread` by the same blocks."""
-        (self.folder / name).mkdir()
+        self._attempt = self._attempt or self.remember(unique_name())  # Others may write late.
+        (path := self.folder / f"{name}-{self._attempt}{self.new_name()}").mkdir(exist_ok=True)
+        self._spaces.append(path)
         capacity = capacity if reread or not self.on_cluster else 0
-        return Scratch(self.folder / name, capacity, shared=self.on_cluster)
+        return Scratch(path, capacity, shared=self.on_cluster)
 
     def map(
         self,
@@ -83,35 +120,33 @@ class Run:
         items: Iterable[Any],
         *,
         here: bool = False,
+        again: bool = False,
         part: tuple[float, float] = (0, 1),
     ) -> list[T]:
         """Return ``task(item)`` for each item, in order.
 
         An item may be a Dask ``Delayed``, and `task` then gets its value. With `here`, the tasks
-        run on this process's threads even on a cluster: that is for data that lives here.
+        run on this process's threads even on a cluster: that is for data that lives here. With
+        `again`, a resumed run repeats them, since what they write did not outlast the last.
         `part` is the stretch of the stage's progress bar that these tasks cover.
         """
         items = list(items)
-        finished = 0
+        journal = Journal(None) if again else self.journal
+        results, keys = journal.begin(f"{stage} of {len(items)}"), self._keys(stage, len(items))
 
-        def advance() -> None:
-            nonlocal finished
-            finished += 1
-            self.bars.show(stage, part[0] + (part[1] - part[0]) * finished / len(items))
+        def show() -> None:
+            self.show(stage, part[0] + (part[1] - part[0]) * len(results) / max(1, len(items)))
 
-        self.bars.show(stage, part[0])
-        with self._timing(stage):
-            keys = self._keys(stage, len(items))
-            if items and isinstance(items[0], Delayed):
-                call = delayed(partial(_tidily, task), name=stage)
-                calls = [call(x, dask_key_name=key) for key, x in zip(keys, items, strict=True)]
-                if self._client:
-                    return self._collect(self._client.compute(calls), advance)
-                return list(compute(*calls, scheduler="threads", **self._local(keys, advance)))
-            jobs = [partial(_tidily, task, item) for item in items]
-            if self._client and not here:
-                return self._collect(self._client.map(_call, jobs, key=keys), advance)
-            return self._on_threads(keys, jobs, advance)
+        def finish(number: int, result: T) -> None:
+            results[number] = result
+            journal.add(number, result, last=len(results) == len(items))
+            show()
+
+        show()
+        with self._meter.during(self._stage or stage):
+            jobs = {i: _job(task, x, keys[i]) for i, x in enumerate(items) if i not in results}
+            self._run(jobs, keys, finish, None if here or not self._cluster else self._cluster.map)
+        return [results[i] for i in range(len(items))]
 
     def steps(self, stage: str, shares: Sequence[float]) -> "Steps":
         """Return a `map` for a stage of several calls, each worth its share of the progress bar."""
@@ -120,76 +155,71 @@ class Run:
 
     def sweep(self, stage: str, task: Callable[[int], T], blocks: int) -> list[T]:
         """Like `map` over blocks, for passes that repeat: a block returns to the same worker."""
-        with self._timing(stage):
-            keys = self._keys(stage, blocks)
-            light, results = (
-                [b for b in range(blocks) if b not in self.heavy_blocks],
-                dict[int, T](),
-            )
+        results, keys = self.journal.begin(f"{stage} of {blocks}"), self._keys(stage, blocks)
+
+        def finish(block: int, result: T) -> None:
+            results[block] = result
+            self.journal.add(block, result, last=len(results) == blocks)
+
+        with self._meter.during(self._stage or stage):
+            light = [block for block in range(blocks) if block not in self.heavy_blocks]
             for turn in (light, *([block] for block in self.heavy_blocks)):
-                results |= zip(turn, self._sweep(task, turn, [keys[b] for b in turn]), strict=True)
+                jobs = {block: partial(task, block) for block in turn if block not in results}
+                self._run(jobs, keys, finish, self._cluster.sweep if self._cluster else None)
                 if self.heavy_blocks:
                     self.release_memory()
-            return [results[block] for block in range(blocks)]
-
-    def _sweep(self, task: Callable[[int], T], blocks: list[int], keys: list[str]) -> list[T]:
-        if not self._client:
-            return self._on_threads(keys, [partial(task, block) for block in blocks], None)
-        submit, homes = partial(self._client.submit, task, allow_other_workers=True), self._workers
-        pairs = zip(blocks, keys, strict=True)
-        return self._collect(
-            [submit(b, key=key, workers=homes[b % len(homes)]) for b, key in pairs]
-        )
+        return [results[block] for block in range(blocks)]
 
     def release_memory(self) -> None:
         """Hand back what sweeps left with the allocator, before a stage of another shape."""
-        self._everywhere(_tidily, int)
+        self.everywhere(int)
 
-    def _everywhere(self, function: Callable[..., object], *args: object) -> None:
-        function(*args)
-        if self._client:
-            with suppress(OSError):
-                self._client.run(function, *args, on_error="ignore")
+    def everywhere(self, function: Callable[..., object], *args: object) -> None:
+        _tidily(function, *args)
+        if self._cluster:
+            self._cluster.everywhere(_tidily, function, *args)
+
+    def stop(self) -> None:
+        """Wait for the tasks that this process has started, and drop the others."""
+        self._meter.close()
+        self._pool.shutdown(cancel_futures=True)
 
     @staticmethod
-    def _keys(stage: str, count: int) -> list[str]:
+    def _keys(stage: str, count: int) -> dict[int, str]:
         unique = unique_name()  # Dask would run tasks with equal keys only once.
-        return [f"{stage}-{unique}-{i}" for i in range(count)]
+        return {i: f"{stage}-{unique}-{i}" for i in range(count)}
 
-    @contextmanager
-    def _timing(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter_ns()
-        yield
-        self._seconds[stage] += time.perf_counter_ns() - start
+    def _run(
+        self,
+        jobs: dict[int, Any],
+        keys: dict[int, str],
+        finish: Callable[[int, Any], None],
+        remote: Callable[..., Any] | None,
+    ) -> None:
+        if not jobs:
+            return
+        if remote:
+            with closing(remote(jobs, keys)) as results:
+                for number, result in results:
+                    finish(number, result)
+            return
+        numbers = {keys[number]: number for number in jobs}
 
-    def _local(self, keys: list[str], advance: Callable[[], None] | None) -> dict[str, Any]:
-        wanted = set(keys)
+        def after(key: str, result: object, *_: object) -> None:
+            if key in numbers:
+                finish(numbers[key], result)
 
-        def after(key: str, *_: object) -> None:
-            if advance and key in wanted:
-                advance()
+        local: dict[str, Any] = {"pool": self._pool, "callbacks": [(None, None, None, after, None)]}
+        if isinstance(next(iter(jobs.values())), Delayed):
+            compute(*jobs.values(), scheduler="threads", **local)
+        else:
+            dask.threaded.get({keys[i]: (job,) for i, job in jobs.items()}, list(numbers), **local)
 
-        return {"pool": self._pool, "callbacks": [(None, None, None, after, None)]}
 
-    def _on_threads(
-        self, keys: list[str], jobs: list[partial[T]], advance: Callable[[], None] | None
-    ) -> list[T]:
-        graph = {key: (job,) for key, job in zip(keys, jobs, strict=True)}
-        return list(dask.threaded.get(graph, keys, **self._local(keys, advance)))
-
-    def _collect(self, futures: list[Any], advance: Callable[[], None] | None = None) -> list[Any]:
-        from distributed import as_completed
-
-        try:
-            if advance:
-                for future in as_completed(futures, loop=self._client.loop):
-                    if future.status != "finished":
-                        future.result()
-                    advance()
-            return list(self._client.gather(futures))
-        except BaseException:
-            self._client.cancel(futures)
-            raise
+def _job(task: Callable[[Any], Any], item: Any, key: str) -> Any:
+    if isinstance(item, Delayed):
+        return delayed(partial(_tidily, task), name=f"{key}-task")(item, dask_key_name=key)
+    return partial(_tidily, task, item)
 
 
 @dataclass(frozen=True)
@@ -200,21 +230,3 @@ class Steps:
 
     def __call__(self, task: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         return self.run.map(self.stage, task, items, part=next(self.parts))
-
-
-def _call(job: Callable[[], T]) -> T:
-    return job()
-
-
-@contextmanager
-def running(plan: Plan, work: WorkFolder, *, progress: bool) -> Iterator[Run]:
-    """Run a job in `work`. On the way out tasks stop first, and then their files are removed."""
-    with file_errors(work.path), ExitStack() as stack:
-        stack.callback(work.remove)
-        stack.enter_context(threadpool_limits(1, "blas"))
-        bars = Bars(wanted=progress)
-        stack.callback(bars.close)
-        run = Run(plan, work.path, bars)
-        stack.callback(run._everywhere, _tidily, forget, work.path)
-        stack.callback(lambda: run._pool.shutdown(cancel_futures=True))
-        yield run

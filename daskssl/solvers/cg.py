@@ -111,9 +111,22 @@ def _step(
     after = sweeps.Krylov(*(np.empty_like(vector) for vector in before))
     dots, sums = np.zeros((5, alpha.shape[1])), np.zeros((2 * own.stop, alpha.shape[1]))
     sweeps.conjugate(problem.operator(block), u, before, alpha, beta, cells, after, dots, sums)
+    if problem.folds:
+        dots[:, :width] += _release(problem, block, u, after)
     del vectors, moves, before, u
     dots = np.concatenate([dots, _publish(problem, new, block, after)])
     return dots[:, :width], (own, sums.reshape(own.stop, 2, -1)[own, :, :width].copy())
+
+
+def _release(problem: Problem, block: int, u: Array, state: sweeps.Krylov) -> Array:
+    """Mend s on the seeds' rows, and return their part of the sums."""
+    seeds = problem.released(block)
+    pull, mass = seeds.pull(u, problem.classes)
+    state.s[seeds.rows] -= pull
+    r, s, p = (vector[seeds.rows] for vector in state[:3])
+    return np.array(
+        [(mass * a * b).sum(axis=0) for a, b in ((r, r), (r, s), (s, s), (p, s), (r, p))]
+    )
 
 
 def _publish(problem: Problem, name: str, block: int, state: sweeps.Krylov) -> Array:

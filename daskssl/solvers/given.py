@@ -17,7 +17,7 @@ _ROUNDING = 1e-5
 
 def deal_probabilities(run: Run, graph: StoredGraph, blocks: Blocks, source: Features) -> int:
     """Return the number of slabs, which `dealt_probabilities` needs."""
-    run.map("prepare", partial(_find_owners, graph), [blocks])
+    run.map("prepare", partial(find_owners, graph), [blocks])
     slabs = len(map_slabs(run, "prepare", partial(_deal, blocks, source.name), source))
     blocks.vectors.drop(["owners"])
     return slabs
@@ -32,7 +32,7 @@ def dealt_probabilities(blocks: Blocks, slabs: int, block: int, order: Array) ->
     return out
 
 
-def _find_owners(graph: StoredGraph, blocks: Blocks) -> None:
+def find_owners(graph: StoredGraph, blocks: Blocks) -> None:
     owners = np.empty(graph.nodes, np.int32)
     for block in range(len(blocks)):
         owners[graph.order.read(*blocks.cuts[block : block + 2])] = block

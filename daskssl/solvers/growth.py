@@ -64,7 +64,7 @@ def transduce(
             )
             mass, labeled = mass + added, labeled + count
             course.sweeper.discard(offers)
-            run.bars.show("grow", number / ROUNDS)
+            run.show("grow", number / ROUNDS)
             if labeled == reached:
                 break
             course.pose(problem)

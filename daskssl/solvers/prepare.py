@@ -21,6 +21,7 @@ from daskssl.runtime.run import Run
 from daskssl.solvers.given import deal_probabilities, dealt_probabilities
 from daskssl.solvers.grounding import ground
 from daskssl.solvers.problem import Members, Problem, probe_solution
+from daskssl.solvers.released import Released
 from daskssl.store.graphs import StoredGraph
 
 _SLOW = 1e-3
@@ -38,6 +39,8 @@ class Task:
     probabilities: Features | None
     ties: Array | None
     """How strongly each pair of classes is pulled together."""
+    folds: int = 0
+    """If any, the classes are so many groups. A seed is held out of one in which it has none."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,9 @@ class _Job:
     cells: Array
     slabs: int
     """Of the caller's probabilities."""
+    folds: int
+    classes: int
+    """In each fold."""
 
     @property
     def grounded(self) -> bool:
@@ -73,7 +79,8 @@ def prepare(
     lasting = run.scratch("edges", plan.cache - spare, reread=True)
     blocks = Blocks(cuts, lasting, run.scratch("vectors", 0))
     slabs = deal_probabilities(run, graph, blocks, task.probabilities) if task.probabilities else 0
-    job = _Job(graph, task.method, blocks, dtype, _coarse_cells(graph), slabs)
+    each = (sizes.columns - 1 - task.method._has_dummy) // (task.folds or 1)
+    job = _Job(graph, task.method, blocks, dtype, _coarse_cells(graph), slabs, task.folds, each)
 
     method, (seed_rows, classes, weights) = task.method, task.seeds
     values = method._seed_values(classes, weights)
@@ -112,6 +119,7 @@ def prepare(
         totals = float(sums.min()), float(sums.max())
     gains, probed = _GAIN / largest, min(least) < _SLOW
     problem = Problem(blocks, dtype, dense, gains, probed, totals, cells, idle, method._signed)
+    problem = replace(problem, folds=task.folds)
     if task.ties is not None and sweeps_only:
         blocks.lasting.put("ties", [task.ties])
         problem = replace(problem, tied=True)
@@ -120,6 +128,7 @@ def prepare(
         blocks.lasting.put("basis", [basis])
         problem = replace(problem, shifts=shifts, cells=0)
     return problem, {
+        "seeded_components": len(np.unique(component)),
         "blocks": len(blocks),
         "boundary_rows": outside,
         "edge_blocks_in_memory": sum(cached),
@@ -191,7 +200,7 @@ def _survey(job: _Job, block: int) -> int:
     entropy = rows.entropies(indptr, weights, degree) if method._needs_entropy else np.empty(0)
     given = dealt_probabilities(blocks, job.slabs, block, order)
     nodes = Nodes(np.where(degree > 0, degree, 1), members.seeded, entropy, given)
-    free = members.reached & ~method._fixed(nodes)
+    free = members.reached & ~(method._fixed(nodes) | (members.seeded & bool(job.folds)))
     if job.grounded:
         held, still = blocks.vectors.get("grounds", 2)
         free &= ~(np.isin(order, held) | np.isin(component, still))
@@ -216,7 +225,8 @@ def _assemble(job: _Job, block: int) -> tuple[float, float, bool]:
     p = np.empty(len(weights), job.dtype)
     strength = rows.transitions(indptr, columns, weights, coupling, p)
     del weights, coupling
-    system = job.method._system(Nodes(degree, members.seeded, entropy, given), strength)
+    nodes = Nodes(degree, members.seeded, entropy, given)
+    system = job.method._system(nodes, strength)
     free = cells[:size] > 0
     m = np.where(system.m > 0, system.m, 1)
     flow = np.where(free, np.minimum(strength / m, 1), 0)
@@ -224,6 +234,8 @@ def _assemble(job: _Job, block: int) -> tuple[float, float, bool]:
     unshifted = np.zeros((1, WIDTH), job.dtype), False
     operator = sweeps.Operator(indptr, columns, p, flow, leak, m * free, *unshifted)
     cached = blocks.lasting.put(f"operator-{block}", operator[:6])
+    if job.folds:
+        blocks.lasting.put(f"released-{block}", _release(job, operator, members, nodes, strength))
     scale = np.broadcast_to(system.scale, size)
     blocks.lasting.put(f"scale-{block}", [scale, degree])
     blocks.lasting.put(f"cells-{block}", [cells])
@@ -246,3 +258,16 @@ def _assemble(job: _Job, block: int) -> tuple[float, float, bool]:
     blocks.lasting.put(f"seeds-{block}", [local, classes, y / scale[local], start])
     leaks = leak[free & ~members.seeded]
     return float(leaks.min(initial=1)), float(leaks.max(initial=0)), cached
+
+
+def _release(
+    job: _Job, operator: sweeps.Operator, members: Members, nodes: Nodes, strength: Array
+) -> Released:
+    rows, kept = members.folds(job.classes, job.folds)
+    forms = nodes, replace(nodes, seeded=np.zeros_like(nodes.seeded))
+    masses = [
+        (job.method._system(f, strength).m * ~job.method._fixed(f))[rows, None] for f in forms
+    ]
+    mass = np.where(kept, *masses)
+    flow = np.divide(strength[rows, None], mass, out=np.zeros_like(mass), where=mass > 0)
+    return Released.of(operator, rows, np.minimum(flow, 1), mass)

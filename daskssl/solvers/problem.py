@@ -9,6 +9,7 @@ import numpy as np
 from daskssl.kernels import sweeps
 from daskssl.kernels.jit import Array
 from daskssl.runtime.exchange import Blocks
+from daskssl.solvers.released import Released
 
 
 class Members(NamedTuple):
@@ -27,6 +28,13 @@ class Members(NamedTuple):
         seeded = np.zeros(len(self.rows), bool)
         seeded[self.seed_rows] = True
         return seeded
+
+    def folds(self, classes: int, count: int) -> tuple[Array, Array]:
+        """Return the seeds' rows, and in which of `count` groups of classes each has a label."""
+        rows, seed = np.unique(self.seed_rows, return_inverse=True)
+        kept = np.zeros((len(rows), count), bool)
+        kept[seed, self.seed_classes // classes] = True
+        return rows, kept
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,10 @@ class Problem:
     rhs: str = "b"
     starts: str = ""
     """What the keys of the fixed values and of the seeds begin with."""
+    folds: int = 0
+    """The groups of classes among which seeds are `Released`, if any."""
+    warm: bool = False
+    """Whether a first guess lies under ``warm``."""
 
     @property
     def solved(self) -> int:
@@ -94,6 +106,9 @@ class Problem:
         stored = self.blocks.lasting.get(f"operator-{block}", 6)
         return sweeps.Operator._make([*stored, shifts, self.shifted])
 
+    def released(self, block: int) -> Released:
+        return Released(*self.blocks.lasting.get(f"released-{block}", len(Released._fields)))
+
     def degrees(self, block: int) -> Array:
         return self.blocks.lasting.get(f"scale-{block}", 1, 1)[0]
 
@@ -126,6 +141,13 @@ class Problem:
         (u,) = self.blocks.extend(scores, block, x)
         r, sums = np.empty_like(x), sweeps.padded(np.zeros((2, self.columns)), np.float64)
         sweeps.residual(k, u, self.known(block, self.rhs), r, sums)
+        if self.folds:
+            seeds = self.released(block)
+            pull, masses = seeds.pull(u, self.classes)
+            r[seeds.rows] += pull
+            sums[:, : self.columns] += [
+                (masses * v[seeds.rows] * v[seeds.rows]).sum(axis=0) for v in (r, x)
+            ]
         if self.tied:
             (ties,), own = self.blocks.lasting.get("ties", 1), slice(self.classes)
             pull, mass = ties.sum(axis=0), np.where(k.mass > 0, k.mass, 1)[:, None]

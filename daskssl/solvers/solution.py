@@ -35,6 +35,8 @@ class Solution:
     """The largest relative residual of a column."""
     review: str
     islands: str | None
+    residuals: list[list[float]]
+    """Some iterations' numbers, and the residual after each."""
 
     @property
     def converged(self) -> bool:
@@ -63,3 +65,8 @@ class Solution:
             kin = (problem.basis != 0).argmax(axis=1), dominant & np.isfinite(noise)
         dummy = x[:, -1] if problem.dummy else None
         return Scores(x[:, : problem.classes], noise, dummy, None, kin=kin)
+
+
+def thinned(residuals: list[float]) -> list[list[float]]:
+    kept = np.unique(np.linspace(0, len(residuals) - 1, min(len(residuals), 100)).astype(int))
+    return [[i + 1, float(f"{residuals[i]:.3g}")] for i in kept.tolist()]

@@ -1,6 +1,7 @@
 """Iterates until every class has converged and as many nodes as possible have settled."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from daskssl.solvers.jacobi import Jacobi
 from daskssl.solvers.options import Stopping
 from daskssl.solvers.problem import Problem
 from daskssl.solvers.review import Balance, Review, review
-from daskssl.solvers.solution import Solution
+from daskssl.solvers.solution import Solution, thinned
 
 _FEW = 0.02
 _PATIENCE = 3
@@ -39,17 +40,22 @@ class Course:
     def __init__(self, run: Run, problem: Problem, stopping: Stopping, balance: Balance) -> None:
         self.problem, self.stopping, self.balance = problem, stopping, balance
         self.sweeper = sweeper = Sweeper(run, problem.blocks)
-        self.iterations = 0
+        self.iterations, self.residuals, self.gave_up = 0, list[float](), False
         scores, _ = sweeper.sweep("prepare", partial(_begin, problem, "fixed"))
         _, sums = sweeper.sweep("prepare", partial(_measure, problem, scores))
         self.reference = np.sqrt(np.sum(sums, axis=0)[0])
         if stopping.fixed:
             sweeper.discard(scores)
             scores, _ = sweeper.sweep("prepare", partial(_begin, problem, "seeds"))
+        norms = self.reference
+        if problem.warm:
+            sweeper.discard(scores)
+            scores, (_, sums) = "warm", sweeper.sweep("prepare", partial(_measure, problem, "warm"))
+            norms = problem.norms(sums)
         self.solver = (Jacobi if stopping.solver == "jacobi" else ConjugateGradients)(
             problem, sweeper
         )
-        self.solver.start(scores, self.reference)
+        self.solver.start(scores, norms)
 
     def pose(self, problem: Problem) -> None:
         """Go on from the scores so far, towards another right-hand side."""
@@ -78,6 +84,7 @@ class Course:
             self.solver.step()
             self.iterations += 1
             residual = self.relative(self.solver.norms)
+            self.residuals.append(residual)
             if residual > _ASTRAY and stopping.itemsize == 4 and stopping.solver == "cg":
                 raise NeedsFloat64
             show_progress(self.sweeper.run, stopping, self.iterations, residual)
@@ -103,7 +110,7 @@ class Course:
         stalls, fresh = 0, True
         while best.review.unsettled:
             done, found = self.iterations, best.review
-            last = stalls == _PATIENCE or done >= self.stopping.max_iter
+            self.gave_up = last = stalls == _PATIENCE or done >= self.stopping.max_iter
             # Scores that fade soon settle by iterating. The weak ties that a probe finds do not.
             few = found.unsettled <= max(1024, found.settled * (1 if self.problem.probed else _FEW))
             if last or (few and fresh):
@@ -132,7 +139,7 @@ class Course:
 def show_progress(run: Run, stopping: Stopping, iterations: int, residual: float) -> None:
     done = max(0, math.log(max(residual, stopping.tol)) / math.log(stopping.tol))
     done = iterations / stopping.max_iter if stopping.fixed else done
-    run.bars.show("iterate", done, f"iteration {iterations}, residual {residual:.1e}")
+    run.show("iterate", done, f"iteration {iterations}, residual {residual:.1e}")
 
 
 def solve(
@@ -145,9 +152,13 @@ def solve(
     if stage.residual <= stopping.tol and not stopping.fixed:
         stage, islands = course.settle(stage, entries)
     course.close()
-    return Solution(
-        problem, stopping, course.iterations, stage.residual, stage.review.name, islands
-    )
+    if problem.warm and (course.gave_up or stage.residual > stopping.tol):
+        # What rounding leaves of a large earlier score can drown a faint new one.
+        course.sweeper.discard(stage.review.name)
+        course.sweeper.clear()
+        return solve(run, replace(problem, warm=False), stopping, balance, entries)
+    ending = stage.residual, stage.review.name, islands, thinned(course.residuals)
+    return Solution(problem, stopping, course.iterations, *ending)
 
 
 def _begin(problem: Problem, which: str, new: str, block: int) -> None:

@@ -18,7 +18,7 @@ from daskssl.runtime.run import Run
 from daskssl.solvers.options import Stopping, choose_stopping
 from daskssl.solvers.problem import Problem
 from daskssl.solvers.review import Balance
-from daskssl.solvers.solution import Scores, Solution
+from daskssl.solvers.solution import Scores, Solution, thinned
 from daskssl.solvers.solve import Course, show_progress
 
 _GAIN = 2.0**50
@@ -117,12 +117,14 @@ def solve_sparsely(
         name, _ = sweeper.sweep("prepare", partial(sweeps.begin, "seeds"))
 
     count, residual, fewest, calm_since = 0, 1.0, np.inf, 0
+    residuals = []
     while count < stopping.max_iter:
         old, (name, found) = name, sweeper.sweep("iterate", partial(sweeps.step, name, None))
         sweeper.discard(old)
         count, restless = count + 1, sum(rows for _, rows in found)
         changes = np.sum([totals[0] for totals, _ in found], axis=0)
         residual = float(np.sqrt(changes[squares > 0] / squares[squares > 0]).max(initial=0))
+        residuals.append(residual)
         show_progress(run, stopping, count, residual)
         fewest, calm_since = (restless, count) if restless < fewest else (fewest, calm_since)
         waiting = restless and count - calm_since < max(20, count // 4)
@@ -131,7 +133,7 @@ def solve_sparsely(
     sweeper.clear()
     dummy = dense if problem.dummy else None
     return SparseSolution(
-        problem, stopping, count, residual, name, None, sweeps.gain, dummy
+        problem, stopping, count, residual, name, None, thinned(residuals), sweeps.gain, dummy
     ), weights
 
 

@@ -1,30 +1,43 @@
-"""Paths as users give them, and working folders that remove themselves."""
+"""Paths and URLs as users give them, and the few file operations that differ between the two."""
 
+import glob
+import hashlib
+import json
 import os
 import secrets
 import shutil
 import tempfile
-import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from daskssl.errors import UsageError
+from daskssl.store.urls import Url
 
-PathLike = str | os.PathLike[str]
+PathLike = str | os.PathLike[str] | Url
+Place = Path | Url
+UNFINISHED = ".daskssl-"
+"""Begins the name of a file that is still being written."""
 
 
-def local_path(path: object, role: str) -> Path:
-    """Return an absolute path, which means the same on every worker."""
+def is_path(given: object) -> bool:
+    return isinstance(given, str | os.PathLike | Url)
+
+
+def locate(path: object, role: str) -> Place:
+    """Return a URL or an absolute path, which means the same on every worker."""
+    if isinstance(path, Url):
+        return path
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise UsageError(f"{role} is {path!r:.60}. Give a path.")
+        raise UsageError(f"{role} is {path!r:.60}. Give a path or a URL.")
     text = os.fspath(path)
     if text.startswith("file://"):
         text = url2pathname(urlparse(text).path)
     elif "://" in text:
-        raise UsageError(
-            f"{role} is a {text.split('://')[0]}:// URL. Give a path on a local or shared disk."
-        )
+        return Url.parse(text)
     return Path(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (keeps links as named)
 
 
@@ -32,29 +45,79 @@ def unique_name() -> str:
     return secrets.token_hex(6)
 
 
-class WorkFolder:
-    """A new folder that is removed when the last reference in the creating process goes.
+def digest(*values: object) -> str:
+    """Return a name that is the same for equal values, in every process."""
+    return hashlib.sha256(json.dumps(values, default=str).encode()).hexdigest()[:24]
 
-    It lies in `parent`, or else beside the store `beside`, where a cluster's workers can see it.
-    Only if that place is read-only does it lie in the system's temporary folder.
-    """
 
-    def __init__(self, parent: PathLike | None, beside: Path) -> None:
-        if parent is not None:
-            home = local_path(parent, "scratch")
-            home.mkdir(parents=True, exist_ok=True)
+def children(folder: Place) -> list[Place]:
+    try:
+        return list(folder.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def files_under(place: Place) -> list[Place]:
+    """Return the file itself, or all the files below a folder."""
+    if isinstance(place, Url):
+        return list(place.files())
+    if not place.is_dir():
+        return [place] if place.exists() else []
+    return [Path(top, name) for top, _, names in os.walk(place, followlinks=True) for name in names]
+
+
+def remove_tree(folder: Place) -> None:
+    if isinstance(folder, Path):
+        shutil.rmtree(folder, ignore_errors=True)
+    else:
+        with suppress(OSError):
+            if not glob.has_magic(folder.base):  # fsspec would take it for a pattern.
+                return folder.ask(lambda fs, path: fs.rm(path, recursive=True))  # type: ignore[no-any-return]
+            for file in folder.files():
+                file.unlink()
+
+
+def sync(path: Place) -> None:
+    """Bring a file, or a folder's list of names, safely onto the disk."""
+    if isinstance(path, Path) and (os.name == "posix" or path.is_file()):
+        handle = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+        try:
+            os.fsync(handle)
+        except OSError:
+            if path.is_file():  # Some file systems cannot sync folders.
+                raise
+        finally:
+            os.close(handle)
+
+
+@contextmanager
+def publishing(place: Place, *, durable: bool = False, tag: str = "") -> Iterator[IO[bytes]]:
+    """Yield a file that appears at `place` whole, or not at all. Its folder must exist."""
+    home = place.parent if isinstance(place, Path) else Path(tempfile.gettempdir())
+    unfinished = home / f"{UNFINISHED}{tag}{unique_name()}"
+    try:
+        with unfinished.open("wb") as file:
+            yield file
+        if isinstance(place, Url):
+            place.upload(unfinished)
+        elif durable:
+            sync(unfinished)
+            unfinished.replace(place)
+            sync(home)
         else:
-            home = (
-                beside.parent if os.access(beside.parent, os.W_OK) else Path(tempfile.gettempdir())
-            )
-        self.path = home / f".daskssl-work-{unique_name()}"
-        self.path.mkdir()
-        self.remove = weakref.finalize(self, _remove, self.path, os.getpid())
-
-    def __getstate__(self) -> dict[str, Path]:
-        return {"path": self.path}
+            unfinished.replace(place)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
-def _remove(path: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(path, ignore_errors=True)
+def write_bytes(place: Place, data: bytes, *, durable: bool = False) -> None:
+    with publishing(place, durable=durable) as file:
+        file.write(data)
+
+
+def copy_file(old: Place, new: Place) -> None:
+    """For files that never change. Where a link can be made, the copy takes no room."""
+    if isinstance(old, Path) and isinstance(new, Path):
+        with suppress(OSError):
+            return new.hardlink_to(old)
+    write_bytes(new, old.read_bytes())

@@ -8,31 +8,33 @@ of their places, shapes and checksums. It lives only as long as its job.
 
 import os
 import struct
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import google_crc32c
 import numpy as np
 
 from daskssl.errors import DataError
 from daskssl.kernels.jit import Array
-from daskssl.store.paths import unique_name
+from daskssl.store import cache
+from daskssl.store.arrays import bytes_of
+from daskssl.store.paths import Place, publishing, unique_name
 
 _ENTRY = struct.Struct("<qqq4sI")  # offset, rows, columns or -1, dtype, CRC-32C
 
 
-@dataclass
-class _Cache:
-    parcels: dict[str, list[Array]] = field(default_factory=dict)
-    size: int = 0
+class WorkLost(DataError):
+    """A working file cannot be trusted, so its stage must start again."""
 
-
-_caches: dict[Path, _Cache] = {}
-_lock = threading.Lock()
+    @classmethod
+    def at(cls, place: Place, cause: object) -> "WorkLost":
+        return cls(
+            f"The working file {place} is missing or damaged ({cause}). Check that every worker "
+            "sees this folder and that nothing else cleans it, then run again."
+        )
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Scratch:
     Arrays that were put or got may be shared with other tasks, and must not be changed.
     """
 
-    path: Path
+    path: Place
     capacity: int = 0
     shared: bool = False
     """Whether other processes read it, so that even cached arrays must reach the disk."""
@@ -56,53 +58,55 @@ class Scratch:
         cached = False
         if self.capacity:
             arrays = [np.require(array, requirements=["C", "W"]) for array in arrays]
-            cached = self._keep(key, arrays)
+        with cache.lock:
+            if backlog := cache.backlogs.get(self.path.parent):
+                backlog.fresh.add((self.path, key))
+            if self.capacity:
+                own = cache.caches.setdefault(self.path, cache.Cache())
+                cached = own.keep(key, list(arrays), self.capacity, saved=self.shared)
         if self.shared or not cached:
-            self._write(key, arrays, spare)
+            self.write(key, arrays, spare)
         return cached
 
-    def _write(self, key: str, arrays: Iterable[Array], spare: str | None) -> None:
-        unfinished, mode = self.path / f"{key}.{unique_name()}", "wb"
-        if spare:
-            with suppress(FileNotFoundError):
-                (self.path / spare).rename(unfinished)
-                mode = "r+b"
-        with unfinished.open(mode) as file:
-            table = []
-            for array in arrays:
-                data = _bytes_of(np.ascontiguousarray(array))
-                columns = array.shape[1] if array.ndim == 2 else -1
-                form = len(array), columns, array.dtype.str.encode().ljust(4)
-                table.append(_ENTRY.pack(file.tell(), *form, _checksum(data, form)))
-                file.write(data.data)
-            file.write(b"".join(reversed(table)))
-            file.truncate()
-        unfinished.replace(self.path / key)
+    def write(self, key: str, arrays: Iterable[Array], spare: str | None = None) -> None:
+        """Like `put`, past the cache."""
+        if spare and isinstance(self.path, Path):
+            try:
+                reused = (self.path / spare).rename(self.path / f"{key}.{unique_name()}")
+            except FileNotFoundError:
+                pass
+            else:
+                with reused.open("r+b") as file:
+                    _write(file, key, arrays)
+                    file.truncate()
+                reused.replace(self.path / key)
+                return
+        with publishing(self.path / key) as new:
+            _write(new, key, arrays)
 
     def get(self, key: str, count: int, first: int = 0) -> list[Array]:
         """Return `count` of the arrays under `key`, starting with the one numbered `first`."""
-        cache = _caches.get(self.path)
-        if cache and (parcel := cache.parcels.get(key)) is not None:
+        own = cache.caches.get(self.path)
+        if own and (parcel := own.parcels.get(key)) is not None:
             return parcel[first : first + count]
         try:
             with (self.path / key).open("rb", buffering=512) as file:
-                file.seek(-(first + count) * _ENTRY.size, os.SEEK_END)
+                end = file.seek(-(first + count) * _ENTRY.size, os.SEEK_END)
                 table = list(_ENTRY.iter_unpack(file.read(count * _ENTRY.size)))
-                return [_read(file, *entry) for entry in reversed(table)]
-        except (OSError, ValueError, TypeError, MemoryError) as error:
-            raise DataError(
-                f"The working file {self.path / key} is missing or damaged ({error}). Check that "
-                "every worker sees this folder and that nothing else cleans it, then run again."
-            ) from error
+                return [_read(file, key, end, *entry) for entry in reversed(table)]
+        except (OSError, ValueError, TypeError, SyntaxError, struct.error) as error:
+            raise WorkLost.at(self.path / key, error) from error
 
     def drop(self, keys: Iterable[str], spare: str | None = None) -> None:
         for key in keys:
-            with _lock:
-                cache = _caches.get(self.path)
-                if cache and key in cache.parcels:
-                    cache.size -= sum(array.nbytes for array in cache.parcels.pop(key))
+            with cache.lock:
+                if own := cache.caches.get(self.path):
+                    own.drop(key)
+                backlog = cache.backlogs.get(self.path.parent)
+                if backlog and backlog.spares(self.path, key):
+                    continue
             with suppress(FileNotFoundError):
-                if spare and not (self.path / spare).exists():
+                if spare and isinstance(self.path, Path) and not (self.path / spare).exists():
                     (self.path / key).rename(self.path / spare)
                 else:
                     (self.path / key).unlink()
@@ -119,35 +123,31 @@ class Scratch:
         """Yield what each of `keys` scattered to `target`."""
         return (self.get(key, columns, target * columns) for key in keys)
 
-    def _keep(self, key: str, arrays: list[Array]) -> bool:
-        size = sum(array.nbytes for array in arrays)
-        with _lock:
-            cache = _caches.setdefault(self.path, _Cache())
-            if key not in cache.parcels and cache.size + size <= self.capacity:
-                cache.parcels[key] = arrays
-                cache.size += size
-            return key in cache.parcels
+
+def _checksum(key: str, data: Array, form: tuple[int, int, bytes]) -> int:
+    """It covers the key, so that a late reader notices a file that was since taken over."""
+    return int(google_crc32c.extend(google_crc32c.value(data), b"%d %d %b" % form + key.encode()))
 
 
-def forget(folder: Path) -> None:
-    """Free what this process has cached of the scratch spaces in `folder`."""
-    with _lock:
-        for path in [path for path in _caches if path.is_relative_to(folder)]:
-            del _caches[path]
+def _write(file: IO[bytes], key: str, arrays: Iterable[Array]) -> None:
+    table = []
+    for array in arrays:
+        data = bytes_of(np.ascontiguousarray(array))
+        columns = array.shape[1] if array.ndim == 2 else -1
+        form = len(array), columns, array.dtype.str.encode().ljust(4)
+        table.append(_ENTRY.pack(file.tell(), *form, _checksum(key, data, form)))
+        file.write(data.data)
+    file.write(b"".join(reversed(table)))
 
 
-def _checksum(data: Array, form: tuple[int, int, bytes]) -> int:
-    return int(google_crc32c.extend(google_crc32c.value(data), b"%d %d %b" % form))
-
-
-def _bytes_of(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
-
-
-def _read(file: Any, offset: int, rows: int, columns: int, kind: bytes, crc: int) -> Array:
-    array = np.empty(rows if columns < 0 else (rows, columns), kind.rstrip().decode())
-    data = _bytes_of(array)
+def _read(
+    file: Any, key: str, end: int, offset: int, rows: int, columns: int, kind: bytes, crc: int
+) -> Array:
+    dtype = np.dtype(kind.rstrip().decode())
+    if dtype.kind not in "biuf" or offset + rows * abs(columns) * dtype.itemsize > end:
+        raise ValueError("its table is wrong")
+    data = bytes_of(array := np.empty(rows if columns < 0 else (rows, columns), dtype))
     file.seek(offset)
-    if file.readinto(data.data) != len(data) or _checksum(data, (rows, columns, kind)) != crc:
+    if file.readinto(data.data) != len(data) or _checksum(key, data, (rows, columns, kind)) != crc:
         raise ValueError("it does not match its checksum")
     return array

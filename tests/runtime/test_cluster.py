@@ -51,7 +51,7 @@ def test_both_workers_work_and_forget_the_job_afterwards(client, build, tmp_path
     assert all(count > before[worker] + 10 for worker, count in client.run(executed).items())
     assert result.report["plan"]["budget_bytes"] == 0.75 * 2e9
     assert result.report["plan"]["edge_blocks_in_memory"] == result.report["plan"]["blocks"]
-    cached = client.run(lambda: len(__import__("sys").modules["daskssl.store.scratch"]._caches))
+    cached = client.run(lambda: len(__import__("sys").modules["daskssl.store.cache"].caches))
     assert set(cached.values()) == {0}
 
 

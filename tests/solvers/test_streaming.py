@@ -94,9 +94,9 @@ def test_hubs_get_blocks_of_their_own_and_run_alone(load, limit, scheduler, monk
     w = random_graph(np.random.default_rng(0), 400)
     w[[0, 200], 3:] = 1
     w = np.maximum(w, w.T) * (1 - np.eye(400))
-    graph, seeds, turns, real = load(w), [(5, 0), (9, 1), (300, 1)], set(), Run._sweep
+    graph, seeds, turns, real = load(w), [(5, 0), (9, 1), (300, 1)], set(), Run._run
     monkeypatch.setattr(solving, "_SHORT_ROW", 30)
-    monkeypatch.setattr(Run, "_sweep", lambda *given: turns.add(len(given[2])) or real(*given))
+    monkeypatch.setattr(Run, "_run", lambda *given: turns.add(len(given[1])) or real(*given))
     limit(10)
     found = daskssl.propagate(graph, seeds, daskssl.LGC(1), tol=1e-8)
     assert turns == {1, found.report["plan"]["blocks"] - 2}

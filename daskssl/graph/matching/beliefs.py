@@ -22,7 +22,7 @@ def propagate_beliefs(sweeper: Sweeper, candidates: Candidates) -> tuple[str, in
     name, _ = sweeper.sweep("beliefs", partial(_begin, candidates))
     for count in range(MOST_SWEEPS + 1):
         new, disputed = sweeper.sweep("beliefs", partial(_step, candidates, name))
-        sweeper.run.bars.show("beliefs", count / MOST_SWEEPS)
+        sweeper.run.show("beliefs", count / MOST_SWEEPS)
         if not any(disputed) or count == MOST_SWEEPS:
             break
         sweeper.discard(name)

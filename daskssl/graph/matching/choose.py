@@ -50,7 +50,7 @@ class _Search:
             self.prices = pricing.sweep_to_midpoints(
                 self.sweeper, self.candidates, self.prices, count
             )
-            self.sweeper.run.bars.show("price", 1 - 0.5**self.rounds, f"round {self.rounds + 1}")
+            self.sweeper.run.show("price", 1 - 0.5**self.rounds, f"round {self.rounds + 1}")
             if self.look_further() and self.rounds > 1:
                 return
 

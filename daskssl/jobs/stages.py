@@ -1,0 +1,106 @@
+"""The stages that make a job's graph and its result, unless those are up to date.
+
+A store's manifest notes under ``job`` what it was made from, so that note and the data cannot
+disagree. Neither notes the version of daskssl: an upgrade alone repeats nothing.
+"""
+
+import inspect
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from daskssl.errors import DataError
+from daskssl.formats.inputs import Inputs
+from daskssl.formats.outputs import check_output
+from daskssl.graph.build import build_into, feature_inputs
+from daskssl.graph.handle import Graph
+from daskssl.graph.importing import import_into
+from daskssl.jobs.file import JobFile, Labeling
+from daskssl.labeling.job import Job, plan_job
+from daskssl.labeling.result import Result
+from daskssl.labeling.saving import open_labeled
+from daskssl.labeling.spread import spread, started_from
+from daskssl.runtime.lifetime import Means
+from daskssl.runtime.progress import log
+from daskssl.store.manifests import Target, find_manifest, read_manifest
+from daskssl.store.paths import Place, digest
+
+
+def graph_inputs(job: JobFile) -> Inputs:
+    if job.build:
+        return Inputs.of(*feature_inputs(job.build[0]))
+    return Inputs.of(*zip(("edges", "nodes"), job.imports or (), strict=False))
+
+
+def _made_from(target: Target, *, fresh: bool) -> dict[str, Any]:
+    if fresh or find_manifest(target.path) is None:
+        return {}
+    return dict(read_manifest(target.path).get("job", {}))
+
+
+def _source_of(metric: Any) -> str:
+    """A metric of the user's own is an input too."""
+    function = getattr(metric, "function", metric)
+    with suppress(TypeError, OSError):
+        return inspect.getsource(inspect.getmodule(function) or function)
+    return ""
+
+
+def make_graph(job: JobFile, target: Target, means: Means, *, fresh: bool) -> tuple[Graph, bool]:
+    """Return the graph, and whether it was up to date."""
+    inputs, earlier = graph_inputs(job), _made_from(target, fresh=fresh)
+    contents = earlier["contents"] if earlier.get("stamp") == inputs.stamp else inputs.contents()
+    if job.build:
+        features, settings = job.build
+        about = digest(settings.describe(), settings.keep_features, _source_of(settings.metric))
+    else:
+        about = digest(job.imports and job.imports[2])
+    if (earlier.get("contents"), earlier.get("settings")) == (contents, about):
+        means.workplace(target.path, "graph").clear()
+        return Graph(target.path), True
+    note = {"stamp": inputs.stamp, "contents": contents, "settings": about}
+    if job.build:
+        return build_into(target, features, settings, means, inputs, job=note), False
+    assert job.imports
+    return import_into(target, *job.imports, means, inputs, job=note), False
+
+
+def plan_labeling(label: Labeling, graph: Graph, means: Means) -> tuple[Job, dict[str, str]]:
+    """Return the plan, and the note that a result would have if it were up to date."""
+    if label.seeds.rejects:
+        check_output(label.seeds.rejects, overwrite=True).unlink(missing_ok=True)
+    walk = Inputs.of(("features", getattr(label.method, "probabilities", None)))
+    seeds = Inputs.of(("seeds", label.seeds))
+    job = plan_job(
+        graph, label.seeds, label.method, label.balance, label.top_k, means.memory, **label.limits
+    )
+    seeds.require_unchanged()
+    return job, {"contents": digest(job.identity(), walk.contents(), label.checks)}
+
+
+def make_result(
+    label: Labeling, job: Job, note: dict[str, str], target: Target, means: Means, *, fresh: bool
+) -> tuple[Result, bool]:
+    """Return the result, and whether it is the published one. A new one is not yet published."""
+    workplace = means.workplace(target.path, "label")
+    if (earlier := _made_from(target, fresh=fresh)) == note:
+        workplace.clear()
+        return Result(open_labeled(target.path, job.graph.path)), True
+    if earlier and label.warm_start:
+        job = _warmed(job, target.path)
+    try:
+        return spread(job, label.checks, workplace, progress=means.progress), False
+    except DataError as error:
+        if not (job.start and str(target.path) in str(error)):
+            raise
+        if means.progress:
+            log(f"Starting without the last scores. {error}")
+    return spread(replace(job, start=None), label.checks, workplace, progress=means.progress), False
+
+
+def _warmed(job: Job, store: Place) -> Job:
+    with suppress(DataError):
+        earlier = open_labeled(store)
+        if earlier.graph_manifest["data"] == job.graph._manifest["data"]:
+            return started_from(job, earlier)
+    return job

@@ -1,0 +1,153 @@
+"""Labels for new rows, from a stored graph and result."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+
+from daskssl.errors import DataError, require_count
+from daskssl.formats.features import open_features
+from daskssl.formats.ids import from_names, to_names
+from daskssl.formats.outputs import check_output, refuse_inputs, write_tables
+from daskssl.formats.predictions import STATUSES, Batch, as_tables, to_pandas
+from daskssl.formats.rejects import write_rejects
+from daskssl.formats.slabs import Features, Slab
+from daskssl.formats.source import as_source
+from daskssl.graph.handle import announce_all
+from daskssl.graph.scan import check_rows, map_slabs
+from daskssl.kernels.jit import Array
+from daskssl.kernels.names import Names
+from daskssl.kernels.rows import best_two
+from daskssl.labeling.decide import PREDICTED, TIE, UNDECIDED, UNREACHED, judge
+from daskssl.labeling.induce import Inducer
+from daskssl.labeling.ranking import next_best
+from daskssl.labeling.result import Result, as_result
+from daskssl.plan.building import plan_predict
+from daskssl.runtime.lifetime import Means, perform
+from daskssl.runtime.resources import find_resources
+from daskssl.runtime.run import Run
+from daskssl.store.paths import PathLike
+from daskssl.store.scratch import Scratch
+
+
+def predict(
+    result: Result | PathLike,
+    features: Any,
+    out: PathLike | None = None,
+    *,
+    ranks: int = 1,
+    memory: str | int | None = None,
+    scratch: PathLike | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> Any:
+    """Label new rows by their nearest nodes in a result's graph, which stays as it is.
+
+    Parameters
+    ----------
+    result
+        A `Result`, or the path of a saved one. Its balance, calibration and threshold apply.
+    features
+        In any form that `build_graph` takes, with the columns of the graph's own, in their order.
+    out
+        A ``.parquet``, ``.tsv`` or ``.csv`` file to stream to; the count of each status is then
+        returned. Without one, a DataFrame is.
+    ranks
+        As in `Result.to_pandas`.
+    memory, scratch, overwrite, progress
+        As in `build_graph`. The rows go in batches as large as the memory allows, since each batch
+        reads the graph's features once.
+
+    Examples
+    --------
+    >>> import daskssl, numpy, tempfile
+    >>> points = numpy.array([[0.0], [1.0], [3.0], [10.0], [11.0]])
+    >>> graph = daskssl.build_graph(points, tempfile.mkdtemp(), edges=daskssl.KNN(k=1))
+    >>> result = daskssl.propagate(graph, {0: "near", 4: "far"})
+    >>> predict(result, [[2.5], [14.0]])["label"].tolist()
+    ['near', 'far']
+    """
+    result, ranks, resources = (
+        as_result(result),
+        require_count("ranks", ranks),
+        find_resources(memory),
+    )
+    if out is not None:
+        refuse_inputs(check_output(out, overwrite=overwrite), [as_source(features).path])
+    graph = result._labeled.graph()
+    inducer = Inducer.of(graph, result._outcome)
+    source, kept = open_features(features, resources.budget, overwrite=overwrite), inducer.kept
+    if source.shape[1] != kept.width:
+        raise DataError(
+            f"{source.name} has {source.shape[1]:,} features a row, and the graph {kept.width:,}. "
+            "Give the same columns in the same order (--select)."
+        )
+    scores = result._outcome.arrays["scores"]
+    plan = plan_predict(
+        resources,
+        n=source.shape[0],
+        row=source.row_bytes * 2 + 8 * kept.width * (source.sparse != kept.sparse),
+        reading=source.reading + source.held + 12 * source.longest + kept.center_bytes,
+        probes=inducer.probes,
+        k=inducer.k,
+        classes=scores.shape[1],
+    )
+
+    def label(run: Run) -> Any:
+        space = run.scratch("predict", 0)
+        task = partial(
+            _predict, inducer, source.name, source.working_dtype, space, min(ranks, scores.shape[1])
+        )
+        counts = np.array(map_slabs(run, "predict", task, source))
+        tables = as_tables(_batches(space, source, counts.sum(axis=1)), result._classes)
+        if out is None:
+            return to_pandas(tables)
+        write_tables(out, tables, overwrite=overwrite)
+        return dict(zip(STATUSES[1:], counts.sum(axis=0)[1:].tolist(), strict=True))
+
+    workplace, needs = Means(scratch=scratch).workplace(graph.path, "predict"), [scores.path]
+    found = perform(label, plan, workplace, needs=needs, progress=progress)
+    announce_all(list(source.warnings))
+    if source.rejects:
+        announce_all(write_rejects(source.rejects[0], source.rejects[1:], overwrite=overwrite))
+    return found
+
+
+def conform(inducer: Inducer, name: str, dtype: Any, slab: Slab) -> Any:
+    """Return checked rows that are dense or sparse as the graph's are."""
+    x, kept = slab.read(), inducer.kept
+    x = x.toarray() if scipy.sparse.issparse(x) and not kept.sparse else x
+    return check_rows(
+        name, np.result_type(dtype, kept.dtype), inducer.metric, Slab(0, slab.start, lambda: x)
+    )
+
+
+def _predict(
+    inducer: Inducer, name: str, dtype: Any, space: Scratch, ranks: int, slab: Slab
+) -> Array:
+    weighted, classes, reached = inducer.scores(conform(inducer, name, dtype, slab))
+    weighing, every = inducer.outcome.weighing, np.arange(len(weighted))
+    slot, best, second, _ = best_two(weighted, np.ones(weighted.shape[1]))
+    status = np.where(best - second > TIE * best, PREDICTED, UNDECIDED).astype(np.uint8)
+    status[~reached] = UNREACHED
+    label = np.where(status == PREDICTED, classes[every, slot], -1)
+    sure, margin = judge(weighing, weighted, None, label, status)
+    if weighing.relative:
+        weighted /= np.maximum(weighted.sum(axis=1, keepdims=True), 1e-300)
+    labels, scores = next_best(weighted, classes, label, ranks - 1)
+    ranked = np.column_stack([label, labels]), np.column_stack([weighted[every, slot], scores])
+    ids = to_names(slab.ids()) if slab.ids else ()
+    space.put(f"predicted-{slab.number}", [*ranked, status, sure, margin, *ids])
+    return np.bincount(status, minlength=len(STATUSES))
+
+
+def _batches(space: Scratch, source: Features, sizes: Array) -> Iterator[Batch]:
+    for number, start in enumerate(sizes.cumsum() - sizes):
+        parts: list[Array] = space.get(f"predicted-{number}", 7 if source.ids else 5)
+        labels, scores, status, sure, margin, *names = parts
+        ids = from_names(Names(*names)) if names else pa.array(start + np.arange(len(status)))
+        ids = ids.cast(pa.int64()) if source.ids == "integer" else ids
+        yield Batch(ids, labels, scores, status, {"confidence": sure, "margin": margin})

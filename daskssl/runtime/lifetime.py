@@ -1,0 +1,138 @@
+"""How a run begins, resumes and ends."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, TypeVar
+
+import scipy.linalg  # noqa: F401 (loads the BLAS that the kernels call, so that it gets limited)
+from threadpoolctl import threadpool_limits
+
+from daskssl.errors import DataError, Error, TryAgain, UsageError, file_errors
+from daskssl.plan.budget import Plan
+from daskssl.runtime.cluster import Cluster, current_client
+from daskssl.runtime.progress import choose_display, log
+from daskssl.runtime.run import Run
+from daskssl.runtime.version import code_version
+from daskssl.store.cache import forget
+from daskssl.store.journal import Journal
+from daskssl.store.manifests import Draft, Target, open_arrays
+from daskssl.store.paths import Place, digest, unique_name
+from daskssl.store.scratch import WorkLost
+from daskssl.store.verify import find_damage, stretches
+from daskssl.store.work import WorkFolder, Workplace
+
+T = TypeVar("T")
+_LAST_CHECKPOINT = 3.0
+"""The seconds that it may take."""
+
+
+@dataclass(frozen=True)
+class Means:
+    """What a user says about how a job runs, none of which changes what it is to find."""
+
+    memory: str | int | None = None
+    scratch: object = None
+    progress: bool = False
+
+    def workplace(self, store: Place, purpose: str) -> Workplace:
+        return Workplace(self.scratch, store, purpose, shared=current_client() is not None)
+
+
+def perform(
+    body: Callable[[Run], T],
+    plan: Plan,
+    workplace: Workplace,
+    *,
+    identity: object = None,
+    needs: Sequence[Place] = (),
+    progress: bool = False,
+) -> T:
+    """Return ``body(run)``. Workers must see the places that it `needs`.
+
+    A run with an `identity`, which must cover all its inputs and settings, leaves its work behind
+    if it is interrupted. The next with the same one resumes it, or starts again if it is damaged.
+    """
+    key = digest(identity, code_version(), current_client() is not None) if identity else None
+    while True:
+        work, resumed = workplace.folder(key), False
+        try:
+            with _running(plan, work, progress=progress) as (run, cluster):
+                resumed = run.journal.resumed
+                run.everywhere(forget, *workplace.clear())
+                if cluster:
+                    cluster.require_visible([*needs, work.lease.file])
+                if resumed and progress:
+                    log(f"Resuming from {work.path}")
+                run.follow(plan)
+                return body(run)
+        except WorkLost as error:
+            if not resumed:
+                raise
+            if progress:
+                log(f"Starting this stage again. {str(error).split('. Check')[0]}.")
+            key = key if not work.path.exists() else None
+
+
+def _leaves_work(error: BaseException, journal: Journal) -> bool:
+    """Work outlasts an interruption, and a mistake in the command that was to resume it."""
+    interrupted = isinstance(error, KeyboardInterrupt | SystemExit | TryAgain)
+    return journal.keeps and (interrupted or (journal.resumed and isinstance(error, UsageError)))
+
+
+@contextmanager
+def _running(
+    plan: Plan, work: WorkFolder, *, progress: bool
+) -> Iterator[tuple[Run, Cluster | None]]:
+    """On the way out tasks stop first, and then their files are removed."""
+    with file_errors(work.path), ExitStack() as stack:
+        stack.callback(work.remove)
+        stack.enter_context(threadpool_limits(1, "blas"))
+        bars = choose_display(wanted=progress)
+        stack.callback(bars.close)
+        forget(work.path)
+        if cluster := (client := current_client()) and Cluster(client):
+            stack.callback(cluster.close)
+        journal = Journal(work.path if work.resumable else None, eager=bool(cluster))
+        run = Run(plan, work.path, journal, cluster or None, bars)
+        stack.callback(run.everywhere, forget, work.path)
+        stack.callback(run.stop)
+        try:
+            yield run, cluster or None
+        except BaseException as error:
+            if _leaves_work(error, journal):
+                work.remove.detach()
+                stack.callback(work.lease.release)
+                with suppress(OSError, Error):
+                    if work.lease.held:
+                        journal.close(_LAST_CHECKPOINT)
+                run.stop()
+            raise
+
+
+@contextmanager
+def drafting(run: Run, target: Target) -> Iterator[Draft]:
+    """Start a generation of a store, or go on with that of the run being resumed."""
+    draft = target.draft(run.remember(unique_name()))
+    try:
+        yield draft
+    except BaseException as error:
+        if not _leaves_work(error, run.journal):
+            run.stop()
+            draft.discard()
+        raise
+
+
+def publish(run: Run, draft: Draft, **fields: Any) -> None:
+    """Commit the draft. What an earlier run wrote of it is read back first."""
+    if run.journal.resumed:
+        manifest = {"kind": draft.target.kind, "data": draft.data.name, **fields}
+        try:
+            arrays = open_arrays(draft.target.path, manifest).values()
+        except DataError as error:
+            raise WorkLost.at(draft.data, error) from error
+        found = run.map("write", find_damage, stretches(arrays), again=True, part=(1, 1))
+        if damage := next(chain.from_iterable(found), None):
+            raise WorkLost.at(draft.data, damage)
+    draft.commit(**fields)
