@@ -1,5 +1,8 @@
 import itertools
+import logging
 import os
+import threading
+import uuid
 from contextlib import contextmanager
 
 import pytest
@@ -70,9 +73,9 @@ def cluster():
         yield cluster
 
 
-@pytest.fixture(params=["threads", "cluster"])
+@pytest.fixture(params=["threads", "synchronous", "cluster"])
 def scheduler(request):
-    """Runs a test on three threads and on worker processes."""
+    """Runs a test on three threads, on one, and on worker processes."""
     import dask
 
     @contextmanager
@@ -83,3 +86,46 @@ def scheduler(request):
     local = {"scheduler": request.param, "num_workers": 3}
     with on_cluster() if request.param == "cluster" else dask.config.set(local):
         yield request.param
+
+
+class Flaky:
+    """An S3 server that answers 503 to the requests for which `fails` is true."""
+
+    fails, failed = None, 0
+
+    def __init__(self):
+        from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+
+        self.app = DomainDispatcherApplication(create_backend_app)
+
+    def __call__(self, request, respond):
+        if not (self.fails and self.fails(request)):
+            return self.app(request, respond)
+        self.failed += 1
+        request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+        respond("503 Service Unavailable", [])
+        return [b"<Error><Code>ServiceUnavailable</Code><Message>Later</Message></Error>"]
+
+
+@pytest.fixture(scope="session")
+def s3():
+    from werkzeug.serving import make_server
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = make_server("127.0.0.1", 0, app := Flaky(), threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    app.url = f"http://127.0.0.1:{server.port}"
+    yield app
+    server.shutdown()
+
+
+@pytest.fixture
+def bucket(s3, monkeypatch):
+    import s3fs
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3.url)
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    s3fs.S3FileSystem.clear_instance_cache()
+    s3.fails, name = None, f"bucket-{uuid.uuid4().hex}"
+    s3fs.S3FileSystem().mkdir(name)
+    return f"s3://{name}"

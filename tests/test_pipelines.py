@@ -1,5 +1,7 @@
 """Each script in pipelines/, run as a user would run it."""
 
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -73,3 +75,16 @@ def test_the_mad_papers_experiments():
     (row,) = (line.split("|") for line in page.splitlines() if line.startswith("| MAD"))
     assert float(row[-3]) > 90
     assert "| 10,000 |" in page
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="runs shell scripts")
+@pytest.mark.parametrize("script", ["cron.sh", "slurm.sh", "cluster.sh"])
+def test_the_nightly_job(script):
+    folder = shutil.copytree(Path(__file__).parents[1] / "pipelines/nightly", Path("nightly"))
+    (folder / "in/embeddings").mkdir(parents=True)
+    pd.DataFrame({"id": IDS, "embedding": list(X)}).to_parquet(folder / "in/embeddings/0.parquet")
+    shutil.copy("seeds.csv", folder / "in")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    subprocess.run([f"./{script}"], cwd=folder, env=os.environ | {"PATH": path}, check=True)
+    assert accuracy(pd.read_parquet(folder / "out/predictions.parquet")) > 0.95
+    assert (folder / "out/report.html").exists()

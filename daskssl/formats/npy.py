@@ -54,6 +54,6 @@ class NpyFile:
         with file_errors(self.path), self.path.open("rb") as file:
             for place, run in runs or [(start * width, out.reshape(-1))]:
                 file.seek(self.offset + place * self.dtype.itemsize)
-                if file.readinto(run.view(np.uint8).data) != run.nbytes:  # type: ignore[attr-defined]
+                if file.readinto(run.view(np.uint8).data) != run.nbytes:
                     raise DataError(f"{self.path} was cut short while it was read. Run again.")
         return out.reshape(-1, *self.shape[1:])

@@ -217,7 +217,7 @@ class _Running:
         with self.stage("export") as about:
             skipped = True
             if file.out and not ledger.has_file(file.out, key := digest(name, file.table)):
-                result.export(file.out, **file.table, overwrite=True)  # type: ignore[arg-type]
+                result.export(file.out, **file.table, overwrite=True)
                 ledger.note_file(file.out, key)
                 skipped = False
             if file.page and not ledger.has_file(file.page, key := digest(name, gold)):

@@ -25,6 +25,7 @@ from daskssl.solvers.prepare import prepare
 from daskssl.solvers.problem import Problem
 from daskssl.solvers.solution import Solution
 from daskssl.solvers.solve import Course
+from daskssl.store.arrays import StoredArray
 
 _FIRST_GOAL = 1e-2
 _STILL = 0.03
@@ -148,12 +149,13 @@ def _as_columns(job: Job, folds: Array, count: int) -> Job | None:
 def _together(run: Run, held: HeldOut, job: Job) -> HeldOut:
     problem, _ = prepare(run, job.graph._stored, job.task, job.sizes, sweeps_only=False)
     course, stopping = Course(run, problem, job.stopping, np.ones_like), job.stopping
-    goal, before, reached = max(_FIRST_GOAL, stopping.tol), None, _reached(job, held)
+    goal, before = max(_FIRST_GOAL, stopping.tol), None
+    read = partial(_read_folds, problem, job.graph._stored.component, _stranded(job, held))
     while True:
         course.iterate(goal, course.iterations + max(3, course.iterations // 8), stopping.max_iter)
-        read = partial(_read_folds, problem, course.solver.scores())
-        rows, parts, masses = zip(*run.sweep("folds", read, len(problem.blocks)), strict=True)
-        values = np.concatenate(parts)[np.argsort(np.concatenate(rows))] * reached[:, None]
+        found = run.sweep("folds", partial(read, course.solver.scores()), len(problem.blocks))
+        rows, *parts, masses = zip(*found, strict=True)
+        values, reached = (np.concatenate(part)[np.argsort(np.concatenate(rows))] for part in parts)
         held = replace(held, values=values, mass=np.sum(masses, axis=0)).balanced(job.balance)
         weighted, residual = held.weighted, course.relative(course.solver.norms)
         behind = 1 - weighted / np.maximum(weighted.max(axis=1, keepdims=True), 1e-300)
@@ -167,28 +169,39 @@ def _together(run: Run, held: HeldOut, job: Job) -> HeldOut:
         goal, before = residual / 2, behind
 
 
-def _reached(job: Job, held: HeldOut) -> Array:
-    """Whether each held-out seed's component has a seed of another fold."""
-    graph, rows = job.graph._stored, job.seeds.rows
-    component = graph.component.take(graph.order.find(rows))
-    _, example, member = np.unique(component, return_index=True, return_inverse=True)
-    mixed = np.bincount(member, held.entry_folds != held.entry_folds[example][member]) > 0
-    return np.asarray(mixed[member][rows.searchsorted(held.rows)])
+def _stranded(job: Job, held: HeldOut) -> tuple[Array, Array]:
+    """Return the components whose seeds are all in one fold, and that fold.
+
+    No seed reaches them there, so whatever scores the solver leaves on them mean nothing.
+    """
+    graph = job.graph._stored
+    component = graph.component.take(graph.order.find(job.seeds.rows))
+    components, example, member = np.unique(component, return_index=True, return_inverse=True)
+    folds = held.entry_folds[example]
+    alone = (np.bincount(member, held.entry_folds != folds[member]) == 0) & (folds >= 0)
+    return components[alone], folds[alone]
 
 
-def _read_folds(problem: Problem, scores: str, block: int) -> tuple[Array, Array, Array]:
-    """Return the held-out seeds, their scores in their folds, and each fold's unlabeled mass."""
+def _read_folds(
+    problem: Problem, component: StoredArray, stranded: tuple[Array, Array], scores: str, block: int
+) -> tuple[Array, Array, Array, Array]:
+    """Return the held-out seeds, their scores, which are reached, and each fold's free mass."""
     (x,), members = problem.blocks.read(scores, block, 1), problem.members(block)
-    x, each = np.maximum(x[:, : problem.classes], 0), problem.classes // problem.folds
-    scale, gains = problem.scale(block), problem.gains[: problem.classes].reshape(-1, each)
-    mass = np.einsum("i,ij->j", scale * ~members.seeded, x).reshape(-1, each) / gains
-    seeds, kept = members.folds(each, problem.folds)
+    scale, gains = problem.scale(block), problem.gains[: problem.classes].reshape(problem.folds, -1)
+    x, reached = (
+        np.maximum(x[:, : problem.classes], 0).reshape(-1, *gains.shape),
+        np.ones(len(x), bool),
+    )
+    if len(stranded[0]):
+        own = component.read(*problem.blocks.cuts[block : block + 2])
+        reached = ~np.isin(own, stranded[0])
+        x[~reached, stranded[1][stranded[0].searchsorted(own[~reached])]] = 0
+    mass = np.einsum("i,ijk->jk", scale * ~members.seeded, x) / gains
+    seeds, kept = members.folds(gains.shape[1], problem.folds)
     some, folds = np.nonzero(~kept)
-    rows = seeds[some]
-    values = x[rows].reshape(len(rows), *gains.shape)[np.arange(len(rows)), folds]
-    values = values * scale[rows, None] / gains[folds]
+    values = x[rows := seeds[some], folds] * scale[rows, None] / gains[folds]
     np.add.at(mass, folds, values)
-    return members.rows[rows], values, mass
+    return members.rows[rows], values, reached[rows], mass
 
 
 def _alone(run: Run, held: HeldOut, fold: int, job: Job) -> HeldOut:

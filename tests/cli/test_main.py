@@ -112,7 +112,7 @@ def test_not_converging_exits_4_and_keeps_the_partial_result():
         ("import seeds.tsv h --max-bad-rows 1 --rejects seeds.tsv --overwrite", 2, "also an input"),
         (f"{LABEL} --method maddl", 2, "needs --similarity"),
         (f"{LABEL} --method poisson --beta 3", 2, "no effect on poisson"),
-        ("info x.npy", 3, "not a daskssl graph"),
+        ("info x.npy", 3, "not a daskssl store"),
         (f"{LABEL} --mu2 1", 2, "--method mad"),
         (f"{LABEL} --balance some", 2, "cat=0.9"),
         ("label g.zarr --seeds seeds.tsv --out seeds.tsv", 2, "already exists"),
@@ -170,3 +170,25 @@ def test_progress_bars_show_on_a_terminal_only():
     os.close(ours)
     assert b"symmetrize" in shown
     assert b"100%" in shown
+
+
+def test_a_saved_result_answers_questions(truth, tmp_path):
+    (tmp_path / "seeds.tsv").write_text("".join(f"{i}\t{truth[i + (i < 3)]}\n" for i in range(90)))
+    run("build x.npy g.zarr")
+    assert "seeds right" in run(f"{LABEL} --threshold 0.6 --save r.zarr").stdout
+    assert "seeds right" in run("info r.zarr").stdout
+    assert "whole" in run("verify r.zarr").stdout
+    assert "--method grf --balance auto" in run("tune g.zarr --seeds seeds.tsv").stdout
+    assert "suggested" in run("suspects r.zarr").stdout
+    run("suggest r.zarr -n 7 --out next.csv")
+    assert len(pd.read_csv("next.csv")) == 7
+    assert json.loads(run("explain r.zarr 200 --json").stdout) == daskssl.explain("r.zarr", 200)
+    assert (
+        sum(json.loads(run("predict r.zarr x.npy --out n.csv --json").stdout)["counts"].values())
+        == 500
+    )
+    run("report r.zarr --out r.html")
+    assert "already exists" in run("report r.zarr --out r.html", 2).stderr
+    assert json.loads(run(f"{LABEL} --start r.zarr --overwrite --json").stdout)["warm_start"]
+    next(tmp_path.glob("g.zarr/*/order/c/0")).unlink()
+    assert "order" in json.loads(run("verify g.zarr --json", 3).stdout)["damaged"][0]

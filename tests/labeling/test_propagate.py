@@ -61,7 +61,15 @@ def test_a_tie_is_undecided_rather_than_the_first_class(load):
 def test_the_report_is_json_and_its_counts_match_the_table(graph):
     result = daskssl.propagate(graph.path, SEEDS, daskssl.MAD())
     report, table = json.loads(json.dumps(result.report)), result.to_pandas()
-    assert list(table.columns) == ["id", "label", "score", "status", "dummy"]
+    assert list(table.columns) == [
+        "id",
+        "label",
+        "score",
+        "status",
+        "confidence",
+        "margin",
+        "dummy",
+    ]
     assert list(table["id"]) == list(range(600))
     assert {k: v for k, v in report["counts"].items() if v} == dict(table["status"].value_counts())
     predicted = table["label"][table["status"] == "predicted"]

@@ -47,9 +47,7 @@ def check_random_case(seed, solver, load, limit):
     assert result.report["residual"] <= result.report["tol"]
 
 
-@pytest.mark.parametrize(
-    ("seed", "solver"), [*product(range(32), ["cg"]), *product([*range(5), 6, 11, 13], ["jacobi"])]
-)
+@pytest.mark.parametrize(("seed", "solver"), [*product(range(32), ["cg", "jacobi"])])
 def test_scores_equal_the_dense_reference(seed, solver, load, limit):
     check_random_case(seed, solver, load, limit)
 

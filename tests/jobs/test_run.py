@@ -1,0 +1,213 @@
+import json
+import os
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import daskssl
+from daskssl.cli.main import main
+from daskssl.jobs.keys import KEYS
+from tests.faults import BUILD, IMPORT, litter, write_job
+
+
+def statuses(job, **options):
+    stages = daskssl.run_job(job, **options)["stages"]
+    return " ".join(name for name, stage in stages.items() if stage["status"] == "done")
+
+
+def predictions(job):
+    return pd.read_parquet(job.parent / "predictions.parquet")
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize("graph", [BUILD, IMPORT])
+def test_a_job_does_what_the_functions_do(graph, tmp_path, capfd):
+    job = write_job(tmp_path / "job", graph=graph, label='method = "LGC"\nmu = 0.1')
+    report, folder = daskssl.run_job(job), job.parent
+    assert capfd.readouterr() == ("", "")
+    if graph == BUILD:
+        made = daskssl.build_graph(folder / "x.npy", tmp_path / "g")
+    else:
+        made = daskssl.import_graph(folder / "edges", tmp_path / "g")
+    result = daskssl.propagate(made, folder / "seeds.csv", daskssl.LGC(0.1))
+    pd.testing.assert_frame_equal(predictions(job), result.to_pandas())
+    pd.testing.assert_frame_equal(
+        daskssl.open_result(folder / "result.zarr").to_pandas(), result.to_pandas()
+    )
+    assert json.loads((folder / "report.json").read_text()) == json.loads(json.dumps(report))
+    assert (report["exit_code"], report["published"], litter(job)) == (0, True, [])
+    assert all(stage["peak_bytes"] > 5e7 for stage in report["stages"].values())
+    assert report["stages"]["label"]["report"]["peak_bytes"]["iterate"] > 5e7
+
+
+def test_only_what_a_change_touches_is_repeated(job):
+    folder = job.parent
+    assert statuses(job) == "build label evaluate publish export"
+    assert statuses(job) == ""
+    (folder / "x.npy").touch()
+    edit(folder / "seeds.csv", ",", ";")
+    assert statuses(job) == ""
+    (folder / "predictions.parquet").write_bytes(b"cut short")
+    assert statuses(job) == "export"
+    edit(folder / "gold.csv", "\n999,c", "\n999,x")
+    assert statuses(job) == "evaluate"
+    edit(job, "[evaluate]", "balance = 'none'\n[evaluate]")
+    assert statuses(job) == "label evaluate publish export"
+    edit(job, "[label]", "k = 9\n[label]")
+    assert statuses(job) == statuses(job, fresh=True) == "build label evaluate publish export"
+    moved = shutil.move(folder, folder.with_name("moved")) / job.name
+    assert statuses(moved) == "export"
+    assert daskssl.explain(moved.parent / "result.zarr", 5)["status"] == "seed"
+    assert not litter(moved)
+
+
+def test_a_change_that_keeps_the_size_and_the_time_is_noticed(job):
+    statuses(job)
+    file, before = job.parent / "x.npy", predictions(job)
+    times, x = file.stat(), np.load(file)
+    x[[100, 101]] = x[[101, 100]]
+    np.save(file, x)
+    os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert "build" in statuses(job)
+    assert predictions(job)["score"][100] == pytest.approx(before["score"][101], rel=1e-3)
+
+
+@pytest.mark.parametrize("method", ["grf", "lgc", "mad"])
+@pytest.mark.parametrize("seeds", [slice(81), slice(40), [0, 1, 2]])
+def test_new_seeds_reuse_the_graph_and_the_last_scores(method, seeds, tmp_path):
+    job = write_job(tmp_path / "job", label=f"method = '{method}'")
+    edit(job, "0.6", "0.0")
+    statuses(job)
+    table = pd.read_csv(job.parent / "gold.csv").iloc[seeds]
+    table.to_csv(job.parent / "seeds.csv", index=False)
+    stages = daskssl.run_job(job)["stages"]
+    cold = daskssl.propagate(job.parent / "graph.zarr", table, getattr(daskssl, method.upper())())
+    assert stages["build"]["status"] == "skipped"
+    assert predictions(job)["label"].equals(cold.to_pandas()["label"])
+    np.testing.assert_allclose(predictions(job)["score"], cold.to_pandas()["score"], atol=2e-3)
+    if len(table) == 81:
+        assert stages["label"]["report"]["warm_start"]
+        assert (
+            method != "lgc" or stages["label"]["report"]["iterations"] < cold.report["iterations"]
+        )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind", "message"),
+    [
+        ("= 0.6", "= 0.9999", daskssl.GateFailed, r"accuracy is \d\d.*99.99%"),
+        (
+            'gold = "gold.csv"\nmin_accuracy = 0.6',
+            "min_accuracy = 0.9999",
+            daskssl.GateFailed,
+            "accuracy",
+        ),
+        (
+            "[evaluate]",
+            "threshold = 0.9\n[evaluate]\nmin_coverage = 0.999",
+            daskssl.GateFailed,
+            "coverage",
+        ),
+        ("[evaluate]", "max_iter = 2\n[evaluate]", daskssl.NotConverged, "did not converge"),
+    ],
+)
+def test_a_result_that_falls_short_leaves_the_last_one_whole(old, new, kind, message, job):
+    statuses(job)
+    folder, before, text = job.parent, predictions(job), job.read_text()
+    edit(job, old, new)
+    edit(job, "[label]", "k = 7\n[label]")
+    if "coverage" in new:
+        edit(job, "min_accuracy = 0.6", "")
+    with pytest.raises(kind, match=message) as failure:
+        daskssl.run_job(job)
+    written = json.loads((folder / "report.json").read_text())
+    assert (written["exit_code"], written["published"]) == (kind.exit_code, False)
+    assert failure.value.report["error"] == written["error"]
+    assert predictions(job).equals(before)
+    assert daskssl.open_result(folder / "result.zarr").to_pandas().equals(before)
+    assert daskssl.explain(folder / "result.zarr", 500)["edges"] >= 12  # From yesterday's graph.
+    job.write_text(text)
+    statuses(job)
+    assert not litter(job)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("seeds =", "seed =", r"'seed' in \[label\] is not known. Did you mean 'seeds'"),
+        ("[label]", "[lable]", "Did you mean 'label'"),
+        ("[evaluate]", "k = 5\n[evaluate]", r"belongs in \[build\]"),
+        ("[label]", "k = '5'\n[label]", r"k in \[build\] is '5'. Give a whole number"),
+        ("[label]", "radius = 1\n[label]", "no effect on knn"),
+        ("[evaluate]", "method = 'mud'\n[evaluate]", "Choose one of"),
+        ("0.6", "60", "between 0 and 1"),
+        ('graph = "graph.zarr"', "", "graph is missing"),
+        ('"2GB"', "2GB", "not TOML.*line 5"),
+        ('"2GB"', '"lots"', "Give a size"),
+        ("predictions.parquet", "seeds.csv", "lies in seeds"),
+        ("predictions.parquet", "p.xlsx", "no known format"),
+        ("result.zarr", "graph.zarr", "lies in"),
+        ("[label]", "[import]\nedges = 'e'\n[label]", "Keep one"),
+    ],
+)
+def test_a_bad_file_is_refused_before_any_work(old, new, message, job):
+    edit(job, old, new)
+    before = set(job.parent.iterdir())
+    with pytest.raises(daskssl.UsageError, match=f"job.toml: .*{message}"):
+        daskssl.run_job(job)
+    assert set(job.parent.iterdir()) == before
+
+
+def test_a_missing_input_is_refused_before_the_build(job):
+    (job.parent / "gold.csv").unlink()
+    with pytest.raises(daskssl.DataError, match=r"gold\.csv"):
+        daskssl.run_job(job)
+    assert not (job.parent / "graph.zarr").exists()
+
+
+def test_only_daskssls_own_files_are_replaced(job):
+    out = job.parent / "predictions.parquet"
+    pd.DataFrame({"mine": [1]}).to_parquet(out)
+    with pytest.raises(daskssl.UsageError, match="not written by daskssl"):
+        daskssl.run_job(job)
+    out.unlink()
+    statuses(job)
+    shutil.rmtree(job.parent / "result.zarr")
+    (job.parent / "graph.zarr/notes.txt").write_text("mine")
+    assert "export" in statuses(job, fresh=True)
+    assert (job.parent / "graph.zarr/notes.txt").exists()
+
+
+def test_the_command_logs_with_times_and_prints_a_failures_report(job, monkeypatch):
+    monkeypatch.setattr("daskssl.runtime.progress.LINE_SECONDS", 0)
+    edit(job, "0.6", "1.0")
+    done = CliRunner().invoke(main, ["run", str(job), "--json"], catch_exceptions=False)
+    assert done.exit_code == json.loads(done.stdout)["exit_code"] == 5
+    *lines, error = done.stderr.splitlines()
+    assert error.startswith("Error: The accuracy is")
+    assert all(re.match(r"\d{4}-\d\d-\d\dT[\d:]{8}[+-]\d\d:\d\d ", line) for line in lines)
+    assert any("% after" in line for line in lines)
+
+
+@pytest.mark.parametrize("section", ["build", "import", "label"])
+def test_each_flag_that_decides_a_result_is_a_key(section):
+    others = {
+        "graph",
+        "as_json",
+        "dry_run",
+        "overwrite",
+        "save",
+        "start",
+        *KEYS[""],
+        *KEYS["export"],
+    }
+    flags = {parameter.name for parameter in main.commands[section].params}
+    assert flags - others == set(KEYS[section]) - {"warm_start"}
