@@ -51,7 +51,20 @@ class TryAgain(Error):
     exit_code = 75
 
 
+class Busy(TryAgain):
+    """Another run holds the lock."""
+
+
+class InputChanged(TryAgain):
+    """What was read of an input may be a mixture of two versions."""
+
+
 _PASSING = (errno.ESTALE, errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ENOTCONN)
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether it is a network disk's failure, after which the files will be as they were."""
+    return isinstance(error, OSError) and error.errno in _PASSING
 
 
 @contextmanager
@@ -60,7 +73,7 @@ def file_errors(place: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in _PASSING:
+        if is_passing(error):
             raise TryAgain(
                 f"{error.filename or place}: {error.strerror}. Once the network disk is back, run "
                 "the same command again to resume."

@@ -14,7 +14,7 @@ import pyarrow as pa
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from daskssl.errors import NotConverged, UsageError, require_count, require_number
 from daskssl.formats.slabs import Slab
@@ -52,7 +52,7 @@ class _Stores:
 class LabelSpreader(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Takes the place of ``sklearn.semi_supervised.LabelSpreading``, with daskssl's defaults.
 
-    A row that no seed reaches gets the label -1 and equal probabilities, not the first class.
+    A row that is unreached or undecided gets the label -1, not the first class.
 
     Parameters
     ----------
@@ -63,8 +63,9 @@ class LabelSpreader(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         The nearest rows, itself not counted.
     alpha
         If given, the method is `LGC` with μ = 1 / α − 1, as in scikit-learn.
-    max_iter, tol, method, balance
-        As in `propagate`.
+    max_iter, tol, method, balance, folds
+        As in `propagate`. The first two count conjugate gradients, so scikit-learn's values for
+        them do not carry over: leave them out.
     metric, memory
         As in `build_graph`.
     n_jobs
@@ -75,7 +76,7 @@ class LabelSpreader(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     classes_, transduction_, label_distributions_, n_iter_
         As in scikit-learn.
     result_
-        The `Result`, for `explain`, `suggest` and `write_report`.
+        The `Result`, for `explain`, `suggest`, `suspects` and `write_report`.
 
     Examples
     --------
@@ -96,12 +97,13 @@ class LabelSpreader(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         n_jobs: int | None = None,
         method: Any = None,
         balance: Any = "auto",
+        folds: int | None = None,
         metric: str = "euclidean",
         memory: str | int | None = None,
     ) -> None:
         self.kernel, self.gamma, self.n_neighbors, self.alpha = kernel, gamma, n_neighbors, alpha
         self.max_iter, self.tol, self.n_jobs, self.method = max_iter, tol, n_jobs, method
-        self.balance, self.metric, self.memory = balance, metric, memory
+        self.balance, self.folds, self.metric, self.memory = balance, folds, metric, memory
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -132,26 +134,24 @@ class LabelSpreader(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if not len(labeled):
             raise UsageError("Every entry of y is -1. Give at least one row a label.")
         check_classification_targets(y[labeled])
-        self.classes_, numbers = np.unique(y[labeled], return_inverse=True)
-        seeds, (settings, method) = (
-            pa.table([labeled, numbers], ["id", "label"]),
-            self._settings(len(y)),
-        )
-        stores = _Stores()
-        balance = self.balance
-        if isinstance(balance, dict):
-            balance = {i: balance.get(label) for i, label in enumerate(self.classes_.tolist())}
+        seeds, stores = pa.table({"id": labeled, "label": y[labeled].tolist()}), _Stores()
+        settings, method = self._settings(len(y))
         with dask.config.set({"num_workers": self.n_jobs} if (self.n_jobs or 0) > 0 else {}):
             graph = build_graph(X, stores.path / "graph", **settings, memory=self.memory)
-            limits: dict[str, Any] = {"tol": self.tol, "max_iter": self.max_iter}
+            limits: dict[str, Any] = {
+                "tol": self.tol,
+                "max_iter": self.max_iter,
+                "folds": self.folds,
+            }
             try:
                 result = propagate(
-                    graph, seeds, method, balance=balance, **limits, memory=self.memory
+                    graph, seeds, method, balance=self.balance, **limits, memory=self.memory
                 )
             except NotConverged as error:
                 warnings.warn(str(error), ConvergenceWarning, stacklevel=2)
                 result = error.result
         result.save(stores.path / "result")
+        self.classes_ = np.array(result.classes, y.dtype)
         self._stores, self.n_iter_ = stores, max(1, result.report["iterations"])
         label = result._outcome.arrays["label"].read()
         self.label_distributions_ = _shares(result._outcome.shown(0, len(y))[0], label)
@@ -160,7 +160,6 @@ class LabelSpreader(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def result_(self) -> Result:
-        """Its classes are the places in ``classes_``."""
         check_is_fitted(self)
         return Result(open_result(self._stores.path / "result")._labeled, self._stores)
 
@@ -182,6 +181,10 @@ class LabelSpreader(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Label rows by their nearest among those that were fitted."""
         scores = self._scores(X)
         return self._named(np.where(scores.max(axis=1) > 0, scores.argmax(axis=1), -1))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy. A row without a label counts as wrong."""
+        return float(np.average(self.predict(X) == column_or_1d(y), weights=sample_weight))
 
     def predict_proba(self, X: Any) -> Array:
         """Return each class's share of the balanced scores. They are not calibrated."""

@@ -14,11 +14,11 @@ from daskssl.cli.common import (
     overwrite_option,
     reading_options,
 )
-from daskssl.cli.display import evaluation_lines, setting, show, show_table
+from daskssl.cli.display import evaluation_lines, show, show_table
 from daskssl.jobs.options import chosen, source_of
 from daskssl.runtime.connect import connected
 
-_count = click.option("-n", "count", type=int, default=100, help="Rows to list.")
+_count = click.option("-n", "count", type=click.IntRange(1), default=100, help="Rows to list.")
 _out = click.option("--out", metavar="FILE", help="A .parquet, .tsv or .csv to write them to.")
 
 
@@ -42,7 +42,7 @@ def evaluate(predictions: str, gold: str, memory: str | None, as_json: bool, **g
 @click.command()
 @click.argument("graph")
 @click.option("--seeds", required=True, metavar="FILE", help="Rows of id, label, optional weight.")
-@click.option("--folds", type=int, default=5)
+@click.option("--folds", type=int, default=5, help="Into which the seeds are dealt.")
 @click.option("--top-k", type=int, help="As for `label`.")
 @reading_options("the seeds", "id,label[,weight], or an AnnData obs column", unlabeled=True)
 @means_options
@@ -51,24 +51,28 @@ def tune(graph: str, seeds: str, as_json: bool, **given: Any) -> None:
     how = chosen(given, "folds", "top_k", "memory", "scratch")
     with connected(given["scheduler"], given["workers"]):
         tuning = daskssl.tune(graph, source_of(seeds, given), **how, progress=True)
-    report, method = tuning.report, tuning.method._describe()
+    report, marks = tuning.report, {0: "default", tuning.report["chosen"]: "chosen"}
     rows = [
         {
-            "method": setting(tried["method"]),
-            "balance": tried["balance"],
             "accuracy": f"{tried['accuracy']:.1%}",
             "interval": "{:.0%} to {:.0%}".format(*tried["interval"]),
+            "setting": _flags(tried),
+            "": marks.get(number),
         }
-        for tried in sorted(report["settings"], key=lambda tried: -tried["accuracy"])
+        for number, tried in sorted(enumerate(report["settings"]), key=lambda t: -t[1]["accuracy"])
     ]
     show_table(rows, err=as_json)
-    usual = type(tuning.method)()._describe()
-    flags = [f"--{name} {value}" for name, value in method.items() if value != usual[name]]
-    report["flags"] = " ".join(
-        ["--method", method["kind"].lower(), *flags, "--balance", tuning.balance]
-    )
+    report["flags"] = _flags(report["settings"][report["chosen"]])
+    report["flags"] += f" --top-k {given['top_k']}" * bool(given["top_k"])
     reason = "clearly better than the default" if report["chosen"] else "no other is clearly better"
     show(report, {"chosen": f"{report['flags']} ({reason})"}, as_json=as_json)
+
+
+def _flags(tried: dict[str, Any]) -> str:
+    kind = tried["method"]["kind"]
+    usual = getattr(daskssl, kind)()._describe()
+    own = [f"--{name} {value:g}" for name, value in tried["method"].items() if value != usual[name]]
+    return " ".join(["--method", kind.lower(), *own, "--balance", tried["balance"]])
 
 
 @click.command()
@@ -102,12 +106,17 @@ def predict(result: str, graph: str, features: str, out: str, as_json: bool, **g
 @click.command()
 @_of_result
 @click.argument("id")
-@click.option("-n", "count", type=int, default=20, help="Neighbors to list.")
+@click.option("-n", "count", type=click.IntRange(1), default=20, help="Neighbors to list.")
 @json_option
 def explain(result: str, graph: str, id: str, count: int, as_json: bool) -> None:
-    """Show the neighbors and weights behind the label of one row of a saved RESULT."""
+    """Show the neighbors and weights behind the label of one row of a saved RESULT.
+
+    A neighbor's share is its part of the row's weight. Its support is its own score for the row's
+    best class.
+    """
     found = daskssl.explain(daskssl.open_result(result, graph=graph), id, neighbors=count)
-    lines = {name: found[name] for name in ("id", "label", "status", "confidence", "margin")}
+    names = ("id", "label", "status", "held_out_label", "confidence", "margin")
+    lines = {name.replace("_", " "): found[name] for name in names if found[name] is not None}
     lines["scores"] = ", ".join(f"{s['label']!r} {s['score']:.4g}" for s in found["scores"])
     show(found, lines | {"edges": found["edges"]}, as_json=as_json)
     columns = ("id", "label", "status", "weight", "share", "support")

@@ -15,7 +15,7 @@ from daskssl.errors import Error
 
 _GRACE = 4.0
 """The seconds that running tasks get to end. A checkpoint is made meanwhile."""
-_STOPPED = "Interrupted. Run the same command again to resume."
+_STOPPED = "Interrupted. Run the same command again, without any --fresh, to resume."
 
 
 class _Signalled(KeyboardInterrupt):
@@ -62,13 +62,10 @@ class Commands(click.Group):
             with _stopping_promptly(), warnings.catch_warnings():
                 warnings.simplefilter("ignore", UserWarning)  # The report repeats them.
                 return super().invoke(ctx)
-        except Error as error:
-            click.echo(f"Error: {error}", err=True)
-            if error.report and ctx.meta.get("as_json"):
-                click.echo(json.dumps(error.report, indent=2))
-            ctx.exit(error.exit_code)
-        except KeyboardInterrupt as error:
-            click.echo(_STOPPED, err=True)
+        except (Error, KeyboardInterrupt) as error:
+            click.echo(f"Error: {error}" if isinstance(error, Error) else _STOPPED, err=True)
+            if (report := getattr(error, "report", None)) and ctx.meta.get("as_json"):
+                click.echo(json.dumps(report, indent=2))
             ctx.exit(getattr(error, "exit_code", 130))
 
     def list_commands(self, ctx: click.Context) -> list[str]:

@@ -60,6 +60,7 @@ def from_tables(source: Source, *, overwrite: bool = False) -> Features:
         ids=None if columns.id is None else kind_of_ids(first.head.columns[columns.id], name),
         rejects=(source, rejects),
         warnings=tuple(columns.warnings),
+        columns=tuple(first.names[i] for i in columns.values if first.names and not columns.listed),
     )
 
 

@@ -1,11 +1,12 @@
 """Whether inputs are the same as before: by their files' stamps, or by their contents."""
 
 import hashlib
+import os
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from daskssl.errors import Error, TryAgain, file_errors
+from daskssl.errors import Error, InputChanged, TryAgain, file_errors
 from daskssl.formats.source import Source, as_source
 from daskssl.formats.tables import find_files
 from daskssl.formats.zarr_stores import ELEMENTS, index_of, open_element
@@ -67,17 +68,22 @@ class Inputs:
 
     def contents(self) -> str:
         """Return a name that outlasts a copy or a touch. It reads every local file whole."""
+        shared = len(os.path.commonprefix([str(file) for file in self.files]))  # noqa: RUF071
         with file_errors("An input"):
-            marks = [
-                (file.suffixes, _contents(file) if isinstance(file, Path) else stamp_of(file))
+            marks = [  # A chunk's name is its place in the array.
+                (
+                    str(file)[shared:],
+                    file.suffixes,
+                    _contents(file) if isinstance(file, Path) else stamp_of(file),
+                )
                 for file in self.files
             ]
         return digest(_options(self.sources), marks)
 
     def require_unchanged(self) -> None:
         now = Inputs.if_files(*self.sources)
-        if not now or now.stamp != self.stamp:
-            raise TryAgain(
+        if self.files and (not now or now.stamp != self.stamp):
+            raise InputChanged(
                 f"The input at {self.files[0]} changed while it was read, so nothing was stored. "
                 "Run again once it is written whole."
             )

@@ -77,6 +77,10 @@ def read_predictions(source: Source) -> Iterator[Any]:
 
 
 def is_export(path: Place) -> bool:
-    """Whether a file has the columns that only `Result.export` would give it."""
+    """Whether a file has the columns that only predictions, or a list of rejects, would have."""
     names = open_table(path, Source(path), lambda _: True).names or []
-    return names[:4] in (["id", "label", "score", "status"], ["label", "rank", "id", "score"])
+    return names[:4] in (
+        ["id", "label", "score", "status"],
+        ["label", "rank", "id", "score"],
+        ["file", "line", "cause", "text"],
+    )

@@ -46,6 +46,8 @@ class Features:
     rejects: Any = None
     """The `Source` and the `Rejects` of a table."""
     warnings: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    """Their names, in a table that has a named column for each feature."""
 
     @property
     def sparse(self) -> bool:

@@ -1,6 +1,5 @@
 """A user's file, with what cannot be told from looking at it."""
 
-import codecs
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -58,7 +57,7 @@ class Source:
         if self.header not in (None, True, False):
             raise UsageError(f"header is {self.header!r}. Give True or False.")
         try:
-            codecs.lookup(self.encoding or "utf-8")
+            "".encode(self.encoding or "utf-8")
         except LookupError as error:
             raise UsageError(
                 f"encoding is {self.encoding!r}, which is not known. Give one such as 'utf-8'."

@@ -32,6 +32,9 @@ from daskssl.runtime.run import Run
 from daskssl.store.manifests import Draft, Manifest, Target, check_target, describe_arrays, writing
 from daskssl.store.paths import PathLike, locate
 
+_FAINTEST = 13
+"""At so many σ, a Gaussian weight leaves the range of float32."""
+
 
 def build_graph(
     features: Any,
@@ -143,9 +146,8 @@ def _build(
 ) -> Manifest:
     (n, width), search = source.shape, settings.search_for(source)
     scratch = run.scratch("build", run.plan.cache)
-    spool = scan(run, scratch, source, settings.measure)
-    if inputs:
-        inputs.require_unchanged()
+    with run.guarded(inputs.require_unchanged if inputs else None):
+        spool = scan(run, scratch, source, settings.measure)
     settings.require_rows(spool.rows, "rows that are not zero vectors")
     layout: Layout
     if settings.in_place(source):
@@ -167,7 +169,11 @@ def _build(
         spans, order, cells = relocate(run, scratch, spans, order)
     graph, counts = write_graph(run, scratch, draft, spans, order, np.union1d(cells, n), spool.ids)
     report: dict[str, Any] = counts | chosen.report | {"sigma": sigma, "zero_rows": spool.zero_rows}
-    report["warnings"] = [*source.warnings, *chosen.warnings, *_warnings(settings, spool, report)]
+    report["warnings"] = [
+        *source.warnings,
+        *chosen.warnings,
+        *_warnings(settings, spool, chosen, report),
+    ]
     if source.rejects:
         given, rejects = source.rejects
         report["warnings"] += write_rejects(given, [rejects], overwrite=draft.target.overwrite)
@@ -175,6 +181,8 @@ def _build(
         **graph.describe(),
         **describe_arrays(kept),
         "scale": spool.metric.scale,
+        "radius": chosen.radius,
+        **({"columns": source.columns} if kept and source.columns else {}),
         "settings": settings.describe(),
         "source": {
             "kind": "features",
@@ -198,7 +206,9 @@ def _choose_edges(run: Run, layout: Layout, settings: Settings, search: str) -> 
     return choose_nearest(run, layout, lists, k, report)
 
 
-def _warnings(settings: Settings, spool: Spool, report: dict[str, Any]) -> Iterator[str]:
+def _warnings(
+    settings: Settings, spool: Spool, chosen: Chosen, report: dict[str, Any]
+) -> Iterator[str]:
     if blanks := sum(spool.blanks):
         yield (
             f"{blanks:,} rows are zero vectors, which have no cosine distance. "
@@ -208,6 +218,12 @@ def _warnings(settings: Settings, spool: Spool, report: dict[str, Any]) -> Itera
         yield (
             f"{spool.zero_rows:,} rows are empty. They are near every short row, so they may "
             "become hubs. Remove them, or use metric='cosine', which gives them no edges."
+        )
+    if report["sigma"] and chosen.radius > _FAINTEST * report["sigma"]:
+        yield (
+            f"sigma = {report['sigma']:g} is so far below the usual distance of "
+            f"{chosen.radius:.3g} that many weights are raised to the least that a graph stores. "
+            "Leave sigma out."
         )
     if "fallback" in report and settings.search == "approximate":
         yield report["fallback"]

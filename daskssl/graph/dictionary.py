@@ -18,7 +18,7 @@ from daskssl.errors import BudgetError, DataError
 from daskssl.formats.ids import from_names, to_names
 from daskssl.graph.write import Piece
 from daskssl.kernels.jit import Array
-from daskssl.kernels.names import Names, deal_names, number_names, spread_slots
+from daskssl.kernels.names import Names, deal_names, number_names, spread_slots, undeal_numbers
 from daskssl.plan.budget import MOST_NODES, Plan, format_bytes
 from daskssl.runtime.run import Run
 from daskssl.store.scratch import Scratch
@@ -93,18 +93,13 @@ class Dictionary:
         keys = (f"numbered-{partition}" for partition in range(self.partitions))
         parts = list(self.scratch.gather(keys, place, 3))
         dealt = np.concatenate([part[0] for part in parts])
-        places = np.argsort(self.scratch.get(f"owners-{parcel}", 1)[0], kind="stable")
-        new, numbers = dealt < 0, np.empty(len(dealt), np.int32)
-        np.invert(dealt, out=dealt, where=new)
-        dealt += np.repeat(firsts[:-1].astype(np.int32), [len(part[0]) for part in parts])
-        numbers[places] = dealt
-        by_arrival = np.argsort(places[new])
+        starts = np.cumsum([(0, 0), *((len(p[0]), len(p[1]) - 1) for p in parts)], axis=0).T.copy()
+        (owners,) = self.scratch.get(f"owners-{parcel}", 1)
+        numbers, (by_arrival, new) = undeal_numbers(owners, dealt, starts, firsts)
         texts = pa.concat_arrays([from_names(Names(*part[1:])) for part in parts]).take(by_arrival)
         offsets, data = to_names(texts)
         self.scratch.put(f"numbers-{parcel}", [numbers])
-        self.scratch.put(
-            f"ids-{parcel}", [offsets[1:].astype(np.int64), data, dealt[new][by_arrival]]
-        )
+        self.scratch.put(f"ids-{parcel}", [offsets[1:].astype(np.int64), data, new])
         return len(texts), len(data)
 
     def store_rows(self, numbered: Numbered) -> None:

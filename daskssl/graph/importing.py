@@ -121,9 +121,8 @@ def import_into(
     def store(run: Run) -> None:
         size = source.text_bytes or 16 * (source.nodes or 0) * bool(listing)
         dictionary = Dictionary.planned(run.scratch("import", 0), run.plan, size)
-        parcels = read_parcels(run, dictionary, source, listing, given.max_bad_rows)
-        if inputs:
-            inputs.require_unchanged()
+        with run.guarded(inputs.require_unchanged if inputs else None):
+            parcels = read_parcels(run, dictionary, source, listing, given.max_bad_rows)
         rejects = collect_rejects(given, (log.rejects for log in parcels.logs))
         sizes = {
             "entries": sum(parcels.sizes.values()),

@@ -1,10 +1,13 @@
 """Reads a job file, and checks all that can be checked before any work."""
 
 import glob
+import os
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from daskssl.errors import UsageError, file_errors, require_choice, require_count, require_number
 from daskssl.formats.outputs import PAGES, check_output
@@ -13,7 +16,8 @@ from daskssl.graph.importing import Rules
 from daskssl.graph.settings import Settings
 from daskssl.jobs.keys import KEYS, PATH, check_keys
 from daskssl.jobs.options import build_options, chosen, method_of, source_of
-from daskssl.labeling.balance import BALANCES
+from daskssl.labeling.balance import BALANCES, choose_priors
+from daskssl.labeling.job import check_method
 from daskssl.labeling.spread import FOLDS, Checks
 from daskssl.plan.budget import parse_memory
 from daskssl.runtime.connect import is_scheduler_file
@@ -50,6 +54,7 @@ class JobFile:
     page: Place | None
     table: dict[str, int]
     """The options of the export."""
+    rejects: list[Place]
 
 
 def read_job(given: object) -> JobFile:
@@ -72,7 +77,7 @@ def read_job(given: object) -> JobFile:
 
 
 def _beside(job: Place, text: str, key: str) -> Place:
-    whole = "://" in text or Path(text).expanduser().is_absolute()
+    whole = "://" in text or text.startswith("~") or Path(text).is_absolute()
     return locate(text if whole else job.parent / text, key)
 
 
@@ -124,6 +129,7 @@ def _assemble(path: Place, top: dict[str, Any], sections: dict[str, Any]) -> Job
         _output(export.get("out")),
         _output(export.get("page"), suffixes=PAGES),
         table,
+        [section["rejects"] for section in sections.values() if "rejects" in section],
     )
 
 
@@ -139,12 +145,16 @@ def _output(path: Place | None, **kinds: Any) -> Place | None:
 
 def _labeling(given: dict[str, Any]) -> Labeling:
     limits: dict[str, Any] = {name: given.get(name) for name in ("tol", "max_iter", "iterations")}
-    choose_stopping(**(limits := limits | {"solver": given.get("solver", "auto")}))
-    if not isinstance(balance := given.get("balance", "auto"), dict):
+    stopping = choose_stopping(**(limits := limits | {"solver": given.get("solver", "auto")}))
+    if method := method_of(given):
+        check_method(method, 2, stopping)
+    if isinstance(balance := given.get("balance", "auto"), dict):
+        choose_priors(balance, list(balance), np.empty(0), several_labels=False)
+    else:
         require_choice("balance", balance, BALANCES)
     return Labeling(
         source_of(given["seeds"], given),
-        method_of(given),
+        method,
         balance,
         require_count("top_k", given["top_k"]) if "top_k" in given else None,
         limits,
@@ -156,7 +166,7 @@ def _labeling(given: dict[str, Any]) -> Labeling:
 def _require_apart(sections: dict[str, dict[str, Any]]) -> None:
     """Refuse to write where the job reads, or to write two things in one place."""
     paths = [
-        (key, f"{value.resolve() if isinstance(value, Path) else value}/")
+        (key, f"{os.path.realpath(value) if isinstance(value, Path) else value}/")
         for name, table in sections.items()
         for key, value in table.items()
         if KEYS[name][key] == PATH and key != "scratch"

@@ -7,13 +7,13 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from daskssl.errors import Error, TryAgain, UsageError
+from daskssl.errors import Error, TryAgain, UsageError, file_errors
 from daskssl.formats.inputs import stamp_of
 from daskssl.formats.predictions import is_export
 from daskssl.store.manifests import LEDGER
 from daskssl.store.paths import Place, digest, write_bytes
 
-_MARKS = {".html": b'<meta name="generator" content="daskssl">', ".json": b'"exit_code"'}
+_MARKS = {".html": b'<meta name="generator" content="daskssl">', ".json": b'"generator": "daskssl"'}
 
 
 class Ledger:
@@ -41,7 +41,13 @@ class Ledger:
 
     def require_own(self, file: Place) -> None:
         """A job replaces only the files that it wrote, or that are plainly daskssl's."""
-        if str(file) not in self._entries and file.exists() and not _is_ours(file):
+        if str(file) not in self._entries:
+            require_ours(file)
+
+
+def require_ours(file: Place) -> None:
+    with file_errors(file):
+        if file.exists() and not _is_ours(file):
             raise UsageError(
                 f"{file} exists and was not written by daskssl, so it is never replaced. Move it, "
                 "or choose another path."

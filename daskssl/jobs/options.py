@@ -94,7 +94,7 @@ def _function(name: str) -> Any:
     sys.path.append("")
     try:
         return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
         raise UsageError(
             f"{name} cannot be imported ({error}). Give MODULE:FUNCTION, where the module is "
             "installed or lies in the current folder."

@@ -6,26 +6,27 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
-from daskssl.errors import Error, GateFailed, file_errors
+from daskssl.errors import Busy, Error, GateFailed, file_errors
 from daskssl.formats.inputs import Inputs
-from daskssl.formats.outputs import check_output, output
+from daskssl.formats.outputs import check_output, output, write_tables
 from daskssl.graph.handle import Graph, announce
 from daskssl.jobs.file import JobFile, read_job
-from daskssl.jobs.ledger import Ledger
+from daskssl.jobs.ledger import Ledger, require_ours
 from daskssl.jobs.options import chosen
 from daskssl.jobs.stages import graph_inputs, make_graph, make_result, plan_labeling
 from daskssl.labeling.propagate import require_converged
 from daskssl.labeling.result import Result
-from daskssl.labeling.saving import save_labeled
+from daskssl.labeling.saving import open_labeled, save_labeled
 from daskssl.quality.evaluate import measure
 from daskssl.quality.page import write_report
 from daskssl.runtime.connect import connected
 from daskssl.runtime.lifetime import Means
 from daskssl.runtime.meter import Meter
 from daskssl.runtime.progress import log
-from daskssl.store.manifests import Target, find_manifest, writing
+from daskssl.store.manifests import Target, find_manifest, read_manifest, writing
 from daskssl.store.paths import PathLike, digest
 
 Report = dict[str, Any]
@@ -75,9 +76,9 @@ def run_job(
     if scheduler is None and workers is None:
         scheduler, workers = how.get("scheduler"), how.get("workers")
     running = _Running(file, Means(how.get("memory"), how.get("scratch"), progress), fresh=fresh)
-    with ExitStack() as stack:
+    with running.reporting() as stack:
         running.lock(stack)
-        with running.reporting(), connected(scheduler, workers), file_errors(file.result):
+        with connected(scheduler, workers), file_errors(file.result):
             running.run()
     return announce(running).report
 
@@ -88,8 +89,14 @@ class _Running:
         self.graphs: Target | None = None
         self.results: Target | None = None
         started = datetime.now().astimezone().isoformat(timespec="seconds")
-        self.report: Report = {"exit_code": None, "error": None, "started": started, "seconds": 0}
-        self.report |= {"published": False, "warnings": [], "stages": {}}
+        self.report: Report = {"generator": "daskssl", "exit_code": None, "error": None}
+        self.report |= {
+            "started": started,
+            "seconds": 0,
+            "published": False,
+            "warnings": [],
+            "stages": {},
+        }
 
     def lock(self, stack: ExitStack) -> None:
         """The graph that the published result refers to stays until another is published."""
@@ -101,31 +108,40 @@ class _Running:
             self.results = stack.enter_context(writing(file.result, "result", overwrite=True))
         with file_errors(file.result):
             self.ledger = Ledger(file.result)
-            for place in filter(None, [file.out, file.page, file.report]):
+            for place in filter(None, [file.out, file.page, *file.rejects]):
                 self.ledger.require_own(place)
+        self.write()  # If the run is killed, yesterday's report must not speak for it.
+
+    def confirm(self) -> None:
+        for target in filter(None, [self.graphs, self.results]):
+            target.lease.confirm()
+
+    def write(self) -> None:
+        if self.file.report:
+            with output(self.file.report, overwrite=True, suffixes=[".json"]) as stream:
+                stream.write(json.dumps(self.report, indent=2).encode())
 
     @contextmanager
-    def reporting(self) -> Iterator[None]:
+    def reporting(self) -> Iterator[ExitStack]:
+        """Yield a stack for the locks, which are held until the report is written."""
         start, report = time.perf_counter(), self.report
-        try:
-            yield
-            report["exit_code"] = 0
-        except KeyboardInterrupt as error:
-            report |= {"exit_code": getattr(error, "exit_code", 130), "error": "Interrupted."}
-            raise
-        except Exception as error:
-            report |= {"exit_code": getattr(error, "exit_code", 1), "error": str(error)}
-            if isinstance(error, Error):
-                error.report = report
-            raise
-        finally:
-            report["seconds"] = round(time.perf_counter() - start, 3)
-            if self.file.report:  # A failure to write it must not hide another.
-                with (
-                    suppress(*[Error] * bool(report["exit_code"])),
-                    output(self.file.report, overwrite=True, suffixes=[".json"]) as stream,
-                ):
-                    stream.write(json.dumps(report, indent=2).encode())
+        if self.file.report:
+            require_ours(self.file.report)
+        with ExitStack() as locks:
+            try:
+                yield locks
+            except (Exception, KeyboardInterrupt) as error:
+                stopped = isinstance(error, KeyboardInterrupt)
+                report["exit_code"] = getattr(error, "exit_code", 130 if stopped else 1)
+                report["error"] = "Interrupted." if stopped else str(error)
+                report["seconds"] = round(time.perf_counter() - start, 3)
+                vars(error)["report"] = report
+                if not isinstance(error, Busy):  # The report is then another run's.
+                    with suppress(Error):
+                        self.write()
+                raise
+            report |= {"exit_code": 0, "seconds": round(time.perf_counter() - start, 3)}
+            self.write()
 
     @contextmanager
     def stage(self, name: str) -> Iterator[Report]:
@@ -150,6 +166,8 @@ class _Running:
     def run(self) -> None:
         file = self.file
         Inputs.of(("seeds", file.label and file.label.seeds), ("gold", file.gold))
+        for name in ("similarity", "probabilities"):
+            Inputs.of(("features", getattr(file.label and file.label.method, name, None)))
         graph_inputs(file)
         if self.graphs:
             with self.stage("build" if file.build else "import") as about:
@@ -159,19 +177,21 @@ class _Running:
         else:
             graph = Graph(file.graph)
         if self.results:
-            self.label(graph, self.results)
+            with ExitStack() as until_published:
+                self.label(graph, self.results, until_published)
+            self.export(Result(open_labeled(file.result, graph.path)))
 
     def tidy(self) -> None:
         if self.graphs:
             published = find_manifest(self.file.result) or {}
             self.graphs.clear(published.get("graph", {}).get("manifest", {}).get("data", ""))
 
-    def label(self, graph: Graph, results: Target) -> None:
+    def label(self, graph: Graph, results: Target, until: ExitStack) -> None:
         label, means = self.file.label, self.means
         assert label
         with self.stage("label") as about:
             job, note = plan_labeling(label, graph, means)
-            result, skipped = make_result(label, job, note, results, means, fresh=self.fresh)
+            result, skipped = make_result(label, job, note, results, means, until, fresh=self.fresh)
             about["report"] = result.report
             require_converged(job, result)
             about["status"] = _status(skipped)
@@ -180,7 +200,6 @@ class _Running:
             save_labeled(result._labeled, results, job=note) if not skipped else results.clear()
             self.tidy()
             self.report["published"], about["status"] = True, _status(skipped)
-        self.export(result, (find_manifest(results.path) or {})["data"])
 
     def evaluate(self, result: Result, published: Report | None) -> None:
         gold, gates = self.file.gold, self.file.gates
@@ -208,7 +227,8 @@ class _Running:
                     raise GateFailed(_failure(name, found[name], least, self.file))
             about["status"] = _status(bool(earlier))
 
-    def export(self, result: Result, name: str) -> None:
+    def export(self, result: Result) -> None:
+        name = read_manifest(self.file.result)["data"]
         file, ledger, gold = self.file, self.ledger, self.file.gold and self.gold
         if gold and ledger.find("gold", digest(name, gold)) is None:
             ledger.note("gold", digest(name, gold), self.report["stages"]["evaluate"]["report"])
@@ -217,10 +237,12 @@ class _Running:
         with self.stage("export") as about:
             skipped = True
             if file.out and not ledger.has_file(file.out, key := digest(name, file.table)):
-                result.export(file.out, **file.table, overwrite=True)
+                tables = result._tables(file.table.get("ranks"), file.table.get("per_label"))
+                write_tables(file.out, chain(tables, iter(self.confirm, None)), overwrite=True)
                 ledger.note_file(file.out, key)
                 skipped = False
             if file.page and not ledger.has_file(file.page, key := digest(name, gold)):
+                self.confirm()
                 truth = file.gold and replace(file.gold, max_bad_rows=0, rejects=None)
                 write_report(
                     result, file.page, gold=truth, memory=self.means.memory, overwrite=True

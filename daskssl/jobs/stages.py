@@ -5,8 +5,9 @@ disagree. Neither notes the version of daskssl: an upgrade alone repeats nothing
 """
 
 import inspect
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from daskssl.errors import DataError
@@ -69,17 +70,25 @@ def plan_labeling(label: Labeling, graph: Graph, means: Means) -> tuple[Job, dic
     """Return the plan, and the note that a result would have if it were up to date."""
     if label.seeds.rejects:
         check_output(label.seeds.rejects, overwrite=True).unlink(missing_ok=True)
-    walk = Inputs.of(("features", getattr(label.method, "probabilities", None)))
     seeds = Inputs.of(("seeds", label.seeds))
     job = plan_job(
         graph, label.seeds, label.method, label.balance, label.top_k, means.memory, **label.limits
     )
     seeds.require_unchanged()
-    return job, {"contents": digest(job.identity(), walk.contents(), label.checks)}
+    return job, {
+        "contents": digest(job.identity(), job.inputs and job.inputs.contents(), label.checks)
+    }
 
 
 def make_result(
-    label: Labeling, job: Job, note: dict[str, str], target: Target, means: Means, *, fresh: bool
+    label: Labeling,
+    job: Job,
+    note: dict[str, str],
+    target: Target,
+    means: Means,
+    until: ExitStack,
+    *,
+    fresh: bool,
 ) -> tuple[Result, bool]:
     """Return the result, and whether it is the published one. A new one is not yet published."""
     workplace = means.workplace(target.path, "label")
@@ -88,14 +97,17 @@ def make_result(
         return Result(open_labeled(target.path, job.graph.path)), True
     if earlier and label.warm_start:
         job = _warmed(job, target.path)
+    solve = partial(
+        spread, checks=label.checks, workplace=workplace, progress=means.progress, until=until
+    )
     try:
-        return spread(job, label.checks, workplace, progress=means.progress), False
+        return solve(job), False
     except DataError as error:
         if not (job.start and str(target.path) in str(error)):
             raise
         if means.progress:
             log(f"Starting without the last scores. {error}")
-    return spread(replace(job, start=None), label.checks, workplace, progress=means.progress), False
+    return solve(replace(job, start=None)), False
 
 
 def _warmed(job: Job, store: Place) -> Job:

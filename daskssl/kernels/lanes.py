@@ -136,6 +136,30 @@ def at_most(_: Any, values: Any, limits: Any) -> Any:
     return types.int64(values, limits), generate
 
 
+def _word_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(data, [args[1]]), ir.IntType(64).as_pointer())
+
+
+@intrinsic
+def load_word(_: Any, data: Any, place: Any) -> Any:
+    """Read the eight bytes from `place` on as one number."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_word_pointer(context, builder, signature, args), align=1)
+
+    return types.uint64(data, types.int64), generate
+
+
+@intrinsic
+def store_word(_: Any, data: Any, place: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _word_pointer(context, builder, signature, args), align=1)
+        return context.get_dummy_value()
+
+    return types.void(data, types.int64, types.uint64), generate
+
+
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:

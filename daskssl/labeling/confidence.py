@@ -10,7 +10,7 @@ from daskssl.kernels.rows import best_two
 
 LEAST_SEEDS = 50
 """Calibration needs so many held-out seeds."""
-Calibration = tuple[float, float]
+Calibration = tuple[float, float, float]
 
 
 def certainty(weighted: Array, cut: Array | None = None) -> tuple[Array, Array]:
@@ -32,11 +32,16 @@ def _lead(share: Array, margin: Array) -> Array:
 def confidence(calibration: Calibration | None, share: Array, margin: Array) -> Array:
     if calibration is None:
         return share
-    return np.asarray(expit(calibration[0] + calibration[1] * _lead(share, margin)))
+    offset, slope, ceiling = calibration
+    return np.asarray(ceiling * expit(offset + slope * _lead(share, margin)))
 
 
 def calibrate(share: Array, margin: Array, right: Array) -> Calibration | None:
-    """Fit the chance of being right to the lead, by Platt's logistic regression."""
+    """Fit the chance of being right to the lead, by Platt's logistic regression.
+
+    A wrong seed misses however clear its lead. A ceiling below 1 accounts for those, and a weak
+    prior for a rising curve keeps one or two misses from flattening it.
+    """
     from scipy.optimize import minimize
 
     known = np.isfinite(share)
@@ -44,14 +49,16 @@ def calibrate(share: Array, margin: Array, right: Array) -> Calibration | None:
     if len(right) < LEAST_SEEDS:
         return None
     target = np.where(right, 1 - 1 / (right.sum() + 2), 1 / ((~right).sum() + 2))
-    x = np.column_stack([np.ones(len(lead)), lead / (unit := max(float(lead.std()), 1e-3))])
+    x = lead / (unit := max(float(lead.std()), 1e-3))
 
-    def loss(w: Array) -> tuple[float, Array]:
-        z = x @ w
-        return float(np.logaddexp(0, z).sum() - target @ z), x.T @ (expit(z) - target)
+    def loss(w: Array) -> float:
+        p = (w[2] * expit(w[0] + w[1] * x)).clip(1e-12, 1 - 1e-12)
+        fit = target @ np.log(p) + (1 - target) @ np.log1p(-p)
+        return float((w[1] - 1.5) ** 2 / 2 - 30 * np.log(w[2]) - fit)
 
-    offset, slope = minimize(loss, np.zeros(2), jac=True, bounds=[(None, None), (0, None)]).x
-    return float(offset), float(slope / unit)
+    bounds = [(None, None), (0, None), (0.5, 1)]
+    offset, slope, ceiling = minimize(loss, [-1, 1.5, 0.98], bounds=bounds).x.tolist()
+    return offset, slope / unit, ceiling
 
 
 def estimate(right: Array, folds: int) -> dict[str, Any]:

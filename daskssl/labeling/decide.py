@@ -168,14 +168,23 @@ def _score_of(wanted: Array, classes: Array, scores: Array, rows: Array) -> Arra
 
 
 def judge(
-    weighing: Weighing, weighted: Array, cut: Array | None, label: Array, status: Array
+    weighing: Weighing,
+    weighted: Array,
+    cut: Array | None,
+    label: Array,
+    status: Array,
+    doubtful: Array | bool = False,
 ) -> tuple[Array, Array]:
-    """Return each row's confidence and margin, and unlabel those under the threshold."""
+    """Return each row's confidence and margin, and unlabel those under the threshold.
+
+    Seeds have no confidence, and nor have the rows to which the calibration is `doubtful`.
+    """
     share, margin = certainty(weighted, cut)
     sure = confidence(weighing.calibration, share, margin).astype(np.float32)
     unknown = (label < 0) | (len(weighing.weights) < 2)
-    sure[unknown] = margin[unknown] = np.nan
-    unsure = (status == PREDICTED) & (sure < np.float64(weighing.threshold or 0))
+    sure[unknown | (status == SEED) | doubtful] = margin[unknown] = np.nan
+    unsure = (status == PREDICTED) & ~(sure >= np.float64(weighing.threshold or 0))
+    unsure &= weighing.threshold is not None
     label[unsure], status[unsure] = -1, UNDECIDED
     return sure, margin.astype(np.float32)
 

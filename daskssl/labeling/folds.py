@@ -4,7 +4,6 @@ Where a method is one linear system a class, the folds are further columns of a 
 stops once the held-out seeds' scores stand still, which is sooner than every node's would.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -25,7 +24,6 @@ from daskssl.solvers.prepare import prepare
 from daskssl.solvers.problem import Problem
 from daskssl.solvers.solution import Solution
 from daskssl.solvers.solve import Course
-from daskssl.store.arrays import StoredArray
 
 _FIRST_GOAL = 1e-2
 _STILL = 0.03
@@ -34,15 +32,16 @@ _RESTLESS = 0.02
 """The share of the seeds that may not."""
 
 
-def assign_folds(seeds: Seeds, count: int) -> Array:
-    """Return each entry's fold. A seed that is the last of a class in some fold gets -1."""
+def assign_folds(seeds: Seeds, components: Array, count: int) -> Array:
+    """Return each entry's fold, or -1 for a seed that its class or its component cannot spare."""
     _, first, node = np.unique(seeds.rows, return_index=True, return_inverse=True)
     chance = np.random.default_rng(0).random(len(first))
     folds = np.empty(len(first), np.int64)
     folds[np.lexsort((chance, seeds.numbers[first]))] = np.arange(len(first)) % count
-    classes, example = np.unique(seeds.numbers, return_index=True)
-    spread = np.bincount(seeds.numbers, folds[node] != folds[node[example]][seeds.numbers])
-    folds[node[example[spread[classes] == 0]]] = -1
+    for groups in (seeds.numbers, components):
+        _, example, member = np.unique(groups, return_index=True, return_inverse=True)
+        elsewhere = np.bincount(member, folds[node] != folds[node[example]][member])
+        folds[node[example[elsewhere == 0]]] = -1
     return np.asarray(folds[node])
 
 
@@ -95,8 +94,9 @@ def _priors(seeds: Seeds, kept: Array, balance: object) -> Array | None:
 
 
 def hold_out(run: Run, job: Job, count: int) -> HeldOut | None:
-    """Return None if the seeds have one class, or no class has a seed to spare."""
-    seeds, entry_folds = job.seeds, assign_folds(job.seeds, count)
+    """Return None if the seeds have one class, or none can be spared."""
+    seeds, graph = job.seeds, job.graph._stored
+    entry_folds = assign_folds(seeds, graph.component.take(graph.order.find(seeds.rows)), count)
     rows, first = np.unique(seeds.rows[entry_folds >= 0], return_index=True)
     if len(seeds.classes) < 2 or not len(rows):
         return None
@@ -132,36 +132,36 @@ def _as_columns(job: Job, folds: Array, count: int) -> Job | None:
     method, seeds, classes = job.method, job.seeds, len(job.seeds.classes)
     if job.sizes.width or job.stopping.solver != "cg" or method._signed or isinstance(method, GTAM):
         return None
-    entry, fold = np.nonzero(folds[:, None] != np.arange(count))
-    columns = [seeds.rows[entry], fold * classes + seeds.numbers[entry], seeds.weights[entry]]
     sizes = replace(
         job.sizes,
         columns=job.sizes.columns + (count - 1) * classes,
-        seeds=len(entry),
+        seeds=count * len(seeds.rows),
         released=len(seeds.rows),
     )
-    with suppress(BudgetError):
-        plan, task = plan_solve(job.resources, sizes), replace(job.task, seeds=columns, folds=count)
-        return replace(job, task=task, sizes=sizes, plan=plan)
-    return None
+    try:
+        plan = plan_solve(job.resources, sizes)
+    except BudgetError:
+        return None
+    entry, fold = np.nonzero(folds[:, None] != np.arange(count))
+    columns = [seeds.rows[entry], fold * classes + seeds.numbers[entry], seeds.weights[entry]]
+    return replace(job, task=replace(job.task, seeds=columns, folds=count), sizes=sizes, plan=plan)
 
 
 def _together(run: Run, held: HeldOut, job: Job) -> HeldOut:
     problem, _ = prepare(run, job.graph._stored, job.task, job.sizes, sweeps_only=False)
     course, stopping = Course(run, problem, job.stopping, np.ones_like), job.stopping
     goal, before = max(_FIRST_GOAL, stopping.tol), None
-    read = partial(_read_folds, problem, job.graph._stored.component, _stranded(job, held))
     while True:
         course.iterate(goal, course.iterations + max(3, course.iterations // 8), stopping.max_iter)
-        found = run.sweep("folds", partial(read, course.solver.scores()), len(problem.blocks))
-        rows, *parts, masses = zip(*found, strict=True)
-        values, reached = (np.concatenate(part)[np.argsort(np.concatenate(rows))] for part in parts)
+        read = partial(_read_folds, problem, course.solver.scores())
+        rows, parts, masses = zip(*run.sweep("folds", read, len(problem.blocks)), strict=True)
+        values = np.concatenate(parts)[np.argsort(np.concatenate(rows))]
         held = replace(held, values=values, mass=np.sum(masses, axis=0)).balanced(job.balance)
         weighted, residual = held.weighted, course.relative(course.solver.norms)
         behind = 1 - weighted / np.maximum(weighted.max(axis=1, keepdims=True), 1e-300)
         if before is not None:
             moved = np.abs(behind - before).max(axis=1) > _STILL * behind.max(axis=1)
-            restless = moved | (reached & ~weighted.any(axis=1))
+            restless = moved | ~weighted.any(axis=1)
             if restless.mean() <= _RESTLESS or not residual > stopping.tol**2:
                 return held
         if course.iterations >= stopping.max_iter:
@@ -169,39 +169,17 @@ def _together(run: Run, held: HeldOut, job: Job) -> HeldOut:
         goal, before = residual / 2, behind
 
 
-def _stranded(job: Job, held: HeldOut) -> tuple[Array, Array]:
-    """Return the components whose seeds are all in one fold, and that fold.
-
-    No seed reaches them there, so whatever scores the solver leaves on them mean nothing.
-    """
-    graph = job.graph._stored
-    component = graph.component.take(graph.order.find(job.seeds.rows))
-    components, example, member = np.unique(component, return_index=True, return_inverse=True)
-    folds = held.entry_folds[example]
-    alone = (np.bincount(member, held.entry_folds != folds[member]) == 0) & (folds >= 0)
-    return components[alone], folds[alone]
-
-
-def _read_folds(
-    problem: Problem, component: StoredArray, stranded: tuple[Array, Array], scores: str, block: int
-) -> tuple[Array, Array, Array, Array]:
-    """Return the held-out seeds, their scores, which are reached, and each fold's free mass."""
+def _read_folds(problem: Problem, scores: str, block: int) -> tuple[Array, Array, Array]:
+    """Return the held-out seeds, their scores in their folds, and each fold's unlabeled mass."""
     (x,), members = problem.blocks.read(scores, block, 1), problem.members(block)
     scale, gains = problem.scale(block), problem.gains[: problem.classes].reshape(problem.folds, -1)
-    x, reached = (
-        np.maximum(x[:, : problem.classes], 0).reshape(-1, *gains.shape),
-        np.ones(len(x), bool),
-    )
-    if len(stranded[0]):
-        own = component.read(*problem.blocks.cuts[block : block + 2])
-        reached = ~np.isin(own, stranded[0])
-        x[~reached, stranded[1][stranded[0].searchsorted(own[~reached])]] = 0
+    x = np.maximum(x[:, : problem.classes], 0).reshape(-1, *gains.shape)
     mass = np.einsum("i,ijk->jk", scale * ~members.seeded, x) / gains
     seeds, kept = members.folds(gains.shape[1], problem.folds)
     some, folds = np.nonzero(~kept)
     values = x[rows := seeds[some], folds] * scale[rows, None] / gains[folds]
     np.add.at(mass, folds, values)
-    return members.rows[rows], values, reached[rows], mass
+    return members.rows[rows], values, mass
 
 
 def _alone(run: Run, held: HeldOut, fold: int, job: Job) -> HeldOut:

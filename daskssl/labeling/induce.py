@@ -5,7 +5,7 @@ Le Roux, 2005).
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -27,6 +27,15 @@ _MOST_WITHIN = 32
 """Of the nodes within an ε-graph's radius, a new row heeds so many of the nearest."""
 
 
+class Induced(NamedTuple):
+    weighted: Array
+    """The balanced scores."""
+    classes: Array
+    reached: Array
+    apart: Array
+    """The distance to the nearest node, over the usual one."""
+
+
 @dataclass(frozen=True)
 class Inducer:
     kept: Kept
@@ -38,6 +47,8 @@ class Inducer:
     """Infinite for equal weights. Without one, each row takes a third of its furthest distance."""
     probes: int
     """The cells that a row searches, or 0 for all."""
+    usual: float
+    """The distance within which a node has its neighbors."""
 
     @classmethod
     def of(cls, graph: Graph, outcome: Outcome) -> "Inducer":
@@ -56,10 +67,18 @@ class Inducer:
         sigma = np.inf if settings["weights"]["kind"] == "Binary" else report["sigma"]
         # The graph's probes served both sides, and these serve one.
         probes = max(24, 3 * report["probed_cells"]) if "probed_cells" in report else 0
-        return cls(kept, outcome, metric, k, edges.get("radius", np.inf), sigma, probes)
+        return cls(
+            kept,
+            outcome,
+            metric,
+            k,
+            edges.get("radius", np.inf),
+            sigma,
+            probes,
+            graph._manifest["radius"],
+        )
 
-    def scores(self, x: Any) -> tuple[Array, Array, Array]:
-        """Return the rows' balanced scores, their classes, and whether any seed reaches each."""
+    def scores(self, x: Any) -> "Induced":
         ready, usable = self.metric.prepare(x)
         values, nodes = np.full((len(usable), self.k), np.inf), np.zeros((len(usable), self.k), int)
         if usable.any():
@@ -68,8 +87,10 @@ class Inducer:
             nodes[usable] = np.where(points.neighbors == NOBODY, 0, points.neighbors >> 32)
         rows, columns = np.unique(nodes, return_inverse=True)
         indptr = np.arange(len(nodes) + 1) * self.k
-        weights = self._weights(self.metric.distance(values)).ravel(), columns.ravel(), indptr
-        return self._average(scipy.sparse.csr_array(weights, (len(nodes), len(rows))), rows)
+        distances = self.metric.distance(values)
+        weights = self._weights(distances).ravel(), columns.ravel(), indptr
+        found = self._average(scipy.sparse.csr_array(weights, (len(nodes), len(rows))), rows)
+        return Induced(*found, np.where(usable, distances[:, 0], 0) / (self.usual or np.inf))
 
     def _search(self, x: Any) -> Points:
         count, kept, scale = x.shape[0], self.kept, self.metric.scale

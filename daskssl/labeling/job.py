@@ -8,6 +8,7 @@ import numpy as np
 
 from daskssl.errors import DataError, UsageError, require_count
 from daskssl.formats.features import open_features
+from daskssl.formats.inputs import Inputs
 from daskssl.formats.seeds import Seeds, read_seeds
 from daskssl.formats.slabs import Features
 from daskssl.graph.handle import Graph, as_graph
@@ -45,6 +46,8 @@ class Job:
     warnings: list[str]
     balance: object
     resources: Resources
+    inputs: Inputs | None
+    """The files that tasks will read: those of any probabilities. None if they are in memory."""
     start: Start | None = None
 
     def describe(self) -> dict[str, Any]:
@@ -103,7 +106,7 @@ def plan_job(
     found = seeds if isinstance(seeds, Seeds) else read_seeds(seeds, n, resources.budget, ids)
     classes = len(found.classes)
     method = method or (GRF() if classes > 1 else LGC())
-    warnings = [*found.warnings, *_check_method(method, classes, stopping)]
+    warnings = [*found.warnings, *check_method(method, classes, stopping)]
     priors = choose_priors(
         balance, found.classes, np.bincount(found.numbers), several_labels=found.several_labels
     )
@@ -112,6 +115,7 @@ def plan_job(
     width *= classes > 2 * width and not (method._signed or isinstance(method, GTAM))
     stopping = choose_stopping(**limits, sparse=width > 0)
     stopping = replace(stopping, itemsize=8) if method._signed else stopping
+    inputs = Inputs.if_files(("features", getattr(method, "probabilities", None)))
     walk, ties, extra = _open_probabilities(method, n), None, 64 * classes
     if isinstance(method, MADDL):
         require_room(resources.budget, 48 * classes**2, f"relate {classes:,} labels", "use MAD")
@@ -153,10 +157,11 @@ def plan_job(
         warnings,
         balance,
         resources,
+        inputs,
     )
 
 
-def _check_method(method: Method, classes: int, stopping: Stopping) -> list[str]:
+def check_method(method: Method, classes: int, stopping: Stopping) -> list[str]:
     """Return warnings."""
     name = type(method).__name__
     if stopping.fixed and isinstance(method, GTAM | Poisson):

@@ -1,6 +1,7 @@
 """Labels for new rows, from a stored graph and result."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,20 +9,20 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from daskssl.errors import DataError, require_count
+from daskssl.errors import DataError, UsageError, require_count
 from daskssl.formats.features import open_features
 from daskssl.formats.ids import from_names, to_names
 from daskssl.formats.outputs import check_output, refuse_inputs, write_tables
 from daskssl.formats.predictions import STATUSES, Batch, as_tables, to_pandas
 from daskssl.formats.rejects import write_rejects
 from daskssl.formats.slabs import Features, Slab
-from daskssl.formats.source import as_source
-from daskssl.graph.handle import announce_all
+from daskssl.formats.source import Source, as_source
+from daskssl.graph.handle import Graph, announce_all
 from daskssl.graph.scan import check_rows, map_slabs
 from daskssl.kernels.jit import Array
 from daskssl.kernels.names import Names
 from daskssl.kernels.rows import best_two
-from daskssl.labeling.decide import PREDICTED, TIE, UNDECIDED, UNREACHED, judge
+from daskssl.labeling.decide import PREDICTED, TIE, UNDECIDED, UNREACHED, Outcome, judge
 from daskssl.labeling.induce import Inducer
 from daskssl.labeling.ranking import next_best
 from daskssl.labeling.result import Result, as_result
@@ -31,6 +32,10 @@ from daskssl.runtime.resources import find_resources
 from daskssl.runtime.run import Run
 from daskssl.store.paths import PathLike
 from daskssl.store.scratch import Scratch
+
+_ODD, _FAR = 1.2, 4
+"""Distances to the nearest node, over the usual distance to the k-th."""
+_LEAST_KEPT = 5
 
 
 def predict(
@@ -51,7 +56,7 @@ def predict(
     result
         A `Result`, or the path of a saved one. Its balance, calibration and threshold apply.
     features
-        In any form that `build_graph` takes, with the columns of the graph's own, in their order.
+        In any form that `build_graph` takes, with the graph's columns, by name or else in order.
     out
         A ``.parquet``, ``.tsv`` or ``.csv`` file to stream to; the count of each status is then
         returned. Without one, a DataFrame is.
@@ -79,13 +84,17 @@ def predict(
         refuse_inputs(check_output(out, overwrite=overwrite), [as_source(features).path])
     graph = result._labeled.graph()
     inducer = Inducer.of(graph, result._outcome)
-    source, kept = open_features(features, resources.budget, overwrite=overwrite), inducer.kept
-    if source.shape[1] != kept.width:
-        raise DataError(
-            f"{source.name} has {source.shape[1]:,} features a row, and the graph {kept.width:,}. "
-            "Give the same columns in the same order (--select)."
-        )
+    source, kept = (
+        _open(as_source(features), graph, resources.budget, overwrite=overwrite),
+        inducer.kept,
+    )
     scores = result._outcome.arrays["scores"]
+    if result._outcome.weighing.threshold and _cut_short(result._outcome):
+        raise UsageError(
+            f"With top_k under {_LEAST_KEPT}, new rows get no confidence to hold against the "
+            "result's threshold. Label again with a larger top_k, or without a threshold."
+        )
+    warnings = list(source.warnings)
     plan = plan_predict(
         resources,
         n=source.shape[0],
@@ -101,7 +110,8 @@ def predict(
         task = partial(
             _predict, inducer, source.name, source.working_dtype, space, min(ranks, scores.shape[1])
         )
-        counts = np.array(map_slabs(run, "predict", task, source))
+        counts, apart = np.split(np.array(map_slabs(run, "predict", task, source)), [-2], axis=1)
+        warnings.extend(_about_distance(source, *apart.sum(axis=0).tolist()))
         tables = as_tables(_batches(space, source, counts.sum(axis=1)), result._classes)
         if out is None:
             return to_pandas(tables)
@@ -110,10 +120,48 @@ def predict(
 
     workplace, needs = Means(scratch=scratch).workplace(graph.path, "predict"), [scores.path]
     found = perform(label, plan, workplace, needs=needs, progress=progress)
-    announce_all(list(source.warnings))
+    announce_all(warnings)
     if source.rejects:
         announce_all(write_rejects(source.rejects[0], source.rejects[1:], overwrite=overwrite))
     return found
+
+
+def _open(given: Source, graph: Graph, budget: int, *, overwrite: bool) -> Features:
+    """Named columns are taken by name, unless the caller selects others to stand for them."""
+    source, names = (
+        open_features(given, budget, overwrite=overwrite),
+        graph._manifest.get("columns"),
+    )
+    if names and source.columns and list(source.columns) != names:
+        if not (missing := [name for name in names if name not in source.columns]):
+            source = open_features(replace(given, select=names), budget, overwrite=overwrite)
+        elif not given.select:
+            raise DataError(
+                f"{source.name} lacks the graph's columns {missing[:5]}. Add them, or name those "
+                "that stand for the graph's, in its order (--select)."
+            )
+    if source.shape[1] != (width := graph.report["source"]["shape"][1]):
+        raise DataError(
+            f"{source.name} has {source.shape[1]:,} features a row, and the graph {width:,}. "
+            "Give the same columns in the same order (--select)."
+        )
+    return source
+
+
+def _cut_short(outcome: Outcome) -> bool:
+    """Whether nodes keep so few scores that a mean of them would overstate the lead."""
+    return outcome.arrays["scores"].shape[1] < min(_LEAST_KEPT, len(outcome.weighing.weights))
+
+
+def _about_distance(source: Features, odd: int, far: int) -> Iterator[str]:
+    if odd > max(5, source.shape[0] / 2):
+        yield (
+            f"{odd:,} of the {source.shape[0]:,} new rows lie further from every node than nodes "
+            "do from their neighbors. Check that they are scaled and made as the graph's features "
+            "were."
+        )
+    elif far:
+        yield f"{far:,} new rows lie far from every node, so their labels have no confidence."
 
 
 def conform(inducer: Inducer, name: str, dtype: Any, slab: Slab) -> Any:
@@ -128,20 +176,24 @@ def conform(inducer: Inducer, name: str, dtype: Any, slab: Slab) -> Any:
 def _predict(
     inducer: Inducer, name: str, dtype: Any, space: Scratch, ranks: int, slab: Slab
 ) -> Array:
-    weighted, classes, reached = inducer.scores(conform(inducer, name, dtype, slab))
+    weighted, classes, reached, apart = inducer.scores(conform(inducer, name, dtype, slab))
     weighing, every = inducer.outcome.weighing, np.arange(len(weighted))
     slot, best, second, _ = best_two(weighted, np.ones(weighted.shape[1]))
     status = np.where(best - second > TIE * best, PREDICTED, UNDECIDED).astype(np.uint8)
     status[~reached] = UNREACHED
     label = np.where(status == PREDICTED, classes[every, slot], -1)
-    sure, margin = judge(weighing, weighted, None, label, status)
+    sure, margin = judge(
+        weighing, weighted, None, label, status, (apart > _FAR) | _cut_short(inducer.outcome)
+    )
     if weighing.relative:
         weighted /= np.maximum(weighted.sum(axis=1, keepdims=True), 1e-300)
     labels, scores = next_best(weighted, classes, label, ranks - 1)
     ranked = np.column_stack([label, labels]), np.column_stack([weighted[every, slot], scores])
     ids = to_names(slab.ids()) if slab.ids else ()
     space.put(f"predicted-{slab.number}", [*ranked, status, sure, margin, *ids])
-    return np.bincount(status, minlength=len(STATUSES))
+    return np.append(
+        np.bincount(status, minlength=len(STATUSES)), [(apart > _ODD).sum(), (apart > _FAR).sum()]
+    )
 
 
 def _batches(space: Scratch, source: Features, sizes: Array) -> Iterator[Batch]:

@@ -47,12 +47,12 @@ class Result:
     def __repr__(self) -> str:
         report = self._labeled.report
         counts = ", ".join(f"{n:,} {status}" for status, n in report["counts"].items() if n)
-        parts = [f"{report['method']['kind']} on {len(self._classes):,} classes", counts]
+        parts = [report["method"]["kind"], f"classes: {len(self._classes):,}", counts]
         if held := report["held_out"]:
             low, high = held["interval"]
             parts.append(f"held-out accuracy {held['accuracy']:.1%} ({low:.0%} to {high:.0%})")
         parts += [] if report["converged"] else ["not converged"]
-        parts += [f"{len(report['warnings'])} warnings in .report"] * bool(report["warnings"])
+        parts += ["see .report['warnings']"] * bool(report["warnings"])
         return f"<daskssl.Result: {'; '.join(parts)}>"
 
     @property

@@ -1,6 +1,7 @@
 """Carries out a planned propagation: the folds if any, the solve, and each row's label."""
 
 import shutil
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,6 @@ import numpy as np
 
 from daskssl.errors import BudgetError, UsageError, require_count, require_number
 from daskssl.formats.ids import take_ids
-from daskssl.formats.inputs import Inputs
 from daskssl.kernels.jit import Array
 from daskssl.labeling import confidence, suspicion
 from daskssl.labeling.decide import Outcome, Weighing, decide
@@ -71,26 +71,43 @@ def started_from(job: Job, earlier: Labeled) -> Job:
 
 def identity_of(job: Job, *rest: object) -> object:
     """Return what a run that resumes must have in common with the last, or None if none can."""
-    walk = Inputs.if_files(("features", getattr(job.method, "probabilities", None)))
-    return walk and (job.identity(), walk.stamp, job.start and job.start.scores.path, rest)
+    start = job.start and job.start.scores.path
+    return job.inputs and (job.identity(), job.inputs.stamp, start, rest)
 
 
-def spread(job: Job, checks: Checks, workplace: Workplace, *, progress: bool) -> Result:
+def spread(
+    job: Job,
+    checks: Checks,
+    workplace: Workplace,
+    *,
+    progress: bool,
+    until: ExitStack | None = None,
+) -> Result:
+    """With `until`, the result and the work that could resume it last until that stack closes."""
     if checks.threshold and len(job.seeds.classes) < 2:
         raise UsageError("With seeds of one class rows have no confidence. Leave threshold out.")
-    kept = workplace.folder(expire=False)
+    kept = workplace.folder(expire=until is not None)
+
+    def body(run: Run) -> Labeled:
+        with run.guarded(job.inputs.require_unchanged if job.inputs else None):
+            return _spread(job, checks, kept.path, run)
+
     try:
+        needs, identity = [job.graph._stored.order.path / "zarr.json"], identity_of(job, checks)
         labeled = perform(
-            partial(_spread, job, checks, kept.path),
+            body,
             job.plan,
             workplace,
-            identity=identity_of(job, checks),
-            needs=[job.graph._stored.order.path / "zarr.json"],
+            identity=identity,
+            needs=needs,
+            until=until,
             progress=progress,
         )
     except BaseException:
         kept.remove()
         raise
+    if until:
+        until.callback(kept.remove)
     return Result(labeled, kept)
 
 
@@ -150,13 +167,14 @@ def _label(run: Run, weighing: Weighing, folder: Place, job: Job) -> tuple[Outco
 
 def _about_folds(job: Job, held: HeldOut | None, *, calibrated: bool) -> list[str]:
     if held is None:
-        cause = "are all of one class" if len(job.seeds.classes) < 2 else "are one a class"
+        alone = "are each alone in their class or component"
+        cause = "are all of one class" if len(job.seeds.classes) < 2 else alone
         return [f"The seeds {cause}, so none was held out. Add seeds to learn the accuracy."]
-    spared, warnings = len(np.unique(job.seeds.rows)) - len(held.rows), []
-    if spared:
+    counts, warnings = np.bincount(job.seeds.numbers), []
+    if lone := [job.seeds.classes[number] for number in np.flatnonzero(counts == 1)]:
         warnings.append(
-            f"{spared:,} seeds are the only ones of their classes and were not held out, so the "
-            "held-out accuracy says nothing of those classes."
+            f"Labels with a single seed are never held out, so nothing checks them: {lone[:10]}. "
+            "See that they are not mistyped."
         )
     if not calibrated:
         warnings.append(

@@ -49,6 +49,7 @@ def explain(result: Result | PathLike, id: object, *, neighbors: int = 20) -> di
             {"label": result._classes[classes[0, slot]], "score": float(scores[0, slot])}
             for slot in best
         ],
+        "held_out_label": _held_out_label(result, row),
         "edges": len(weights),
         "neighbors": [
             about | {"weight": weight, "share": weight / total, "support": backing}
@@ -57,6 +58,14 @@ def explain(result: Result | PathLike, id: object, *, neighbors: int = 20) -> di
             )
         ],
     }
+
+
+def _held_out_label(result: Result, row: int) -> Any:
+    """Return what a seed gets without its own label, if that is known."""
+    if "seed_guesses" not in (seeds := result._labeled.seeds):
+        return None
+    guess = seeds["seed_guesses"].read()[seeds["seed_rows"].read() == row].max(initial=-1)
+    return result._classes[guess] if guess >= 0 else None
 
 
 def _find(result: Result, wanted: object) -> int:

@@ -17,6 +17,7 @@ from daskssl.kernels.jit import Array
 from daskssl.kernels.rows import degrees
 from daskssl.labeling.decide import SEED, UNREACHED, Outcome
 from daskssl.labeling.result import Result, as_result
+from daskssl.plan.budget import require_room
 from daskssl.quality.explain import describe_rows
 from daskssl.store.graphs import StoredGraph
 from daskssl.store.paths import PathLike
@@ -32,16 +33,21 @@ _LEAST_UNREACHED = 0.2
 def suggest(result: Result | PathLike, count: int = 100) -> Any:
     """List `count` rows that are worth labeling next, in a DataFrame.
 
-    The columns are ``id``; the ``reason``, ``unreached`` or ``uncertain``; the ``rows`` of the
-    component or stretch that it stands for; and its present ``label`` and ``confidence``.
+    The columns are ``id``; an empty ``label``, to fill in and give as seeds; the ``reason``,
+    ``unreached`` or ``uncertain``; the ``rows`` of the component or stretch that it stands for; and
+    the label now ``predicted``, with its ``confidence``.
     """
     return to_pandas([suggestion_table(as_result(result), count)])
 
 
 def suggestion_table(result: Result, count: int) -> Any:
-    """It holds a byte a node, and twelve a component."""
     graph, counts = result._labeled.graph(), result._labeled.report["counts"]
     stored, count = graph._stored, require_count("count", count)
+    size, budget = (
+        stored.nodes + 24 * graph.report["components"],
+        result._labeled.report["plan"]["budget_bytes"],
+    )
+    require_room(budget, size, "suggest rows", "label again with that budget")
     levels, open_rows = _uncertainty(result._outcome), counts["predicted"] + counts["undecided"]
     sizes, firsts = np.zeros((2, graph.report["components"] * bool(counts["unreached"])), np.int32)
     masses: list[int] = []
@@ -70,17 +76,20 @@ def suggestion_table(result: Result, count: int) -> Any:
             max(first, middle - _WINDOW // 2),
             min(max(last, middle + 1), middle + _WINDOW // 2),
         )
-        order = stored.order.read(*window)
-        rows.append(_best(stored, window, order, (levels[order] > 0) & (levels[order] != _APART)))
+        wider = max(0, middle - _WINDOW), min(stored.nodes, middle + _WINDOW)
+        rows.append(-1)
+        for span in (window, wider):  # In a long list, a stretch's rows may all be taken.
+            if rows[-1] < 0:
+                order = stored.order.read(*span)
+                rows[-1] = _best(stored, span, order, levels[order] % _APART > 0)
         levels[rows[-1]] *= rows[-1] < 0
     spans = np.concatenate([sizes[largest], np.maximum(stretches[:, 2] - stretches[:, 0], 1)])
     found = np.flatnonzero(np.array(rows, int) >= 0)
     about = describe_rows(result, np.array(rows, int)[found])
     reasons = pa.array(["uncertain", "unreached"]).take((found < slots).astype(int))
-    return pa.table(
-        {"id": about["id"], "reason": reasons, "rows": spans[found]}
-        | {n: about[n] for n in ("label", "confidence")}
-    )
+    columns = {"id": about["id"], "label": pa.nulls(len(found), pa.string()), "reason": reasons}
+    now = {"rows": spans[found], "predicted": about["label"], "confidence": about["confidence"]}
+    return pa.table(columns | now)
 
 
 def _uncertainty(outcome: Outcome) -> Array:

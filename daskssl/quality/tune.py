@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtr
 
-from daskssl.errors import UsageError
+from daskssl.errors import UsageError, require_count
 from daskssl.graph.handle import Graph, announce
 from daskssl.kernels.jit import Array
 from daskssl.labeling.confidence import estimate
 from daskssl.labeling.folds import hold_out
 from daskssl.labeling.job import Job, plan_job
-from daskssl.labeling.spread import FOLDS, Checks, identity_of
+from daskssl.labeling.spread import FOLDS, identity_of
 from daskssl.methods.adsorption import Adsorption
 from daskssl.methods.base import Method
 from daskssl.methods.grf import GRF
@@ -55,7 +55,7 @@ class Tuning:
 def tune(
     graph: Graph | PathLike,
     seeds: Any,
-    methods: Iterable[Method] = METHODS,
+    methods: Iterable[Method] | None = None,
     *,
     folds: int = FOLDS,
     top_k: int | None = None,
@@ -78,7 +78,10 @@ def tune(
     folds
         Of the seeds.
     """
-    count, methods = Checks(FOLDS if folds is None else folds).folds or FOLDS, list(methods)
+    count = require_count("folds", folds, least=2)
+    if isinstance(methods := METHODS if methods is None else methods, str | Method):
+        raise UsageError(f"methods is {methods!r}. Give a list, such as [daskssl.GRF(), LGC()].")
+    methods = list(methods)
     if not methods:
         raise UsageError("methods is empty. Give at least one, or leave it out.")
 
@@ -123,7 +126,9 @@ def tune(
 def _try(run: Run, job: Job, folds: int) -> Sequence[tuple[Method, str, Array]]:
     """Return which seeds are right under each balance. Where that needs no new solve, under all."""
     if (held := hold_out(run, job, folds)) is None:
-        raise UsageError("No seed can be held out without losing a class. Add seeds.")
+        raise UsageError(
+            "No seed can be held out without losing a class or a component. Add seeds."
+        )
     others = () if held.mass is None else _BALANCES[1:]
     return [
         (job.method, "auto", held.right),

@@ -15,7 +15,7 @@ from daskssl.store.paths import Place
 
 T = TypeVar("T")
 PATIENCE = 600.0
-"""The seconds that a job waits while the cluster has no worker."""
+"""The seconds that a job waits while the cluster has no worker, or its scheduler is silent."""
 _POLL = 0.5
 _RESUME = "run the same command again to resume"
 
@@ -47,8 +47,8 @@ def _cluster_errors(client: Any) -> Iterator[None]:
         if not (lost or isinstance(error, CancelledError | CommClosedError | ConnectionError)):
             raise
         raise TryAgain(
-            f"The scheduler is gone, or it cancelled the job's tasks ({type(error).__name__}). "
-            f"Once the cluster is back, {_RESUME}."
+            f"The scheduler is gone or silent, or it cancelled the job's tasks "
+            f"({type(error).__name__}). Once the cluster is back, {_RESUME}."
         ) from error
 
 
@@ -116,14 +116,18 @@ class Cluster:
         threading.Thread(target=self._watch, name="daskssl-cluster", daemon=True).start()
 
     def _watch(self) -> None:
-        seen = time.monotonic()
+        seen = heard = time.monotonic()
+        ask = partial(
+            self.client.sync, self.client.scheduler.identity, callback_timeout=PATIENCE / 4
+        )
         while not self._closed.wait(_POLL * (1 + len(self._homes) / 20)):
             with suppress(Exception):  # The job itself notices a scheduler that is gone.
-                workers = self.client.sync(self.client.scheduler.identity, n_workers=-1)["workers"]
-                self._homes = sorted(workers)
+                if time.monotonic() - heard > PATIENCE:  # That ends the calls which wait for it.
+                    return self.client.close(timeout=5)  # type: ignore[no-any-return]
+                workers, heard = ask(n_workers=-1)["workers"], time.monotonic()
+                self._homes, seen = sorted(workers), heard if workers else seen
                 self.memory = max((w["metrics"]["memory"] for w in workers.values()), default=0)
-                seen = time.monotonic() if workers else seen
-                if time.monotonic() - seen > PATIENCE:
+                if heard - seen > PATIENCE:
                     self._deserted = True
                     self.client.cancel(self._futures)
 

@@ -31,7 +31,7 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[None]:
 
     with ExitStack() as stack:
         if scheduler is not None:
-            stack.enter_context(_join(scheduler))
+            _join(stack, scheduler)
         else:
             count = require_count("workers", workers)
             cluster = LocalCluster(
@@ -46,7 +46,7 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[None]:
         yield
 
 
-def _join(scheduler: str) -> Any:
+def _join(stack: ExitStack, scheduler: str) -> None:
     from distributed import Client
 
     address, deadline = scheduler, time.monotonic() + CONNECT_SECONDS
@@ -61,9 +61,16 @@ def _join(scheduler: str) -> Any:
             )
         time.sleep(0.2)
     try:
-        return Client(address, timeout=CONNECT_SECONDS)
-    except (OSError, ValueError) as error:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
         raise (TryAgain if isinstance(error, OSError) else UsageError)(
             redact(f"No Dask scheduler answers at {address} ({error}). ")
             + "Check the address, or leave out --scheduler to run on this machine's threads."
         ) from error
+    stack.callback(_close, client)
+    stack.enter_context(client.as_current())
+
+
+def _close(client: Any) -> None:
+    with suppress(TimeoutError):
+        client.close(timeout=5)

@@ -9,7 +9,15 @@ from typing import Any, TypeVar
 import scipy.linalg  # noqa: F401 (loads the BLAS that the kernels call, so that it gets limited)
 from threadpoolctl import threadpool_limits
 
-from daskssl.errors import DataError, Error, TryAgain, UsageError, file_errors
+from daskssl.errors import (
+    DataError,
+    Error,
+    InputChanged,
+    TryAgain,
+    UsageError,
+    file_errors,
+    is_passing,
+)
 from daskssl.plan.budget import Plan
 from daskssl.runtime.cluster import Cluster, current_client
 from daskssl.runtime.progress import choose_display, log
@@ -47,26 +55,34 @@ def perform(
     *,
     identity: object = None,
     needs: Sequence[Place] = (),
+    until: ExitStack | None = None,
     progress: bool = False,
 ) -> T:
     """Return ``body(run)``. Workers must see the places that it `needs`.
 
     A run with an `identity`, which must cover all its inputs and settings, leaves its work behind
     if it is interrupted. The next with the same one resumes it, or starts again if it is damaged.
+    With `until`, the run counts as unfinished until that stack closes.
     """
-    key = digest(identity, code_version(), current_client() is not None) if identity else None
+    on_cluster = current_client() is not None
+    key = digest(identity, code_version(), on_cluster) if identity else None
     while True:
         work, resumed = workplace.folder(key), False
         try:
-            with _running(plan, work, progress=progress) as (run, cluster):
-                resumed = run.journal.resumed
-                run.everywhere(forget, *workplace.clear())
-                if cluster:
-                    cluster.require_visible([*needs, work.lease.file])
-                if resumed and progress:
-                    log(f"Resuming from {work.path}")
-                run.follow(plan)
-                return body(run)
+            with file_errors(work.path), ExitStack() as stack:
+                journal = stack.enter_context(_holding(work, eager=on_cluster))
+                resumed = journal.resumed
+                with _running(plan, work, journal, progress=progress) as (run, cluster):
+                    run.everywhere(forget, *workplace.clear())
+                    if cluster:
+                        cluster.require_visible([*needs, work.lease.file])
+                    if resumed and progress:
+                        log(f"Resuming from {work.path}")
+                    run.follow(plan)
+                    result = body(run)
+                if until:
+                    until.enter_context(stack.pop_all())
+                return result
         except WorkLost as error:
             if not resumed:
                 raise
@@ -75,39 +91,47 @@ def perform(
             key = key if not work.path.exists() else None
 
 
-def _leaves_work(error: BaseException, journal: Journal) -> bool:
+def _leaves_work(error: BaseException | None, journal: Journal) -> bool:
     """Work outlasts an interruption, and a mistake in the command that was to resume it."""
-    interrupted = isinstance(error, KeyboardInterrupt | SystemExit | TryAgain)
-    return journal.keeps and (interrupted or (journal.resumed and isinstance(error, UsageError)))
+    if not journal.keeps or error is None or isinstance(error, InputChanged):
+        return False
+    interrupted = isinstance(error, KeyboardInterrupt | SystemExit | TryAgain) or is_passing(error)
+    return interrupted or (journal.resumed and isinstance(error, UsageError))
+
+
+@contextmanager
+def _holding(work: WorkFolder, *, eager: bool) -> Iterator[Journal]:
+    journal = Journal(None)
+    try:
+        yield (journal := Journal(work.path if work.resumable else None, eager=eager))
+    except BaseException as error:
+        if _leaves_work(error, journal):
+            work.remove.detach()
+            work.lease.release()
+        raise
+    finally:
+        work.remove()
 
 
 @contextmanager
 def _running(
-    plan: Plan, work: WorkFolder, *, progress: bool
+    plan: Plan, work: WorkFolder, journal: Journal, *, progress: bool
 ) -> Iterator[tuple[Run, Cluster | None]]:
-    """On the way out tasks stop first, and then their files are removed."""
-    with file_errors(work.path), ExitStack() as stack:
-        stack.callback(work.remove)
+    with ExitStack() as stack:
         stack.enter_context(threadpool_limits(1, "blas"))
-        bars = choose_display(wanted=progress)
+        bars, client = choose_display(wanted=progress), current_client()
         stack.callback(bars.close)
-        forget(work.path)
-        if cluster := (client := current_client()) and Cluster(client):
+        if cluster := Cluster(client) if client else None:
             stack.callback(cluster.close)
-        journal = Journal(work.path if work.resumable else None, eager=bool(cluster))
-        run = Run(plan, work.path, journal, cluster or None, bars)
+        run = Run(plan, work.path, journal, cluster, bars)
         stack.callback(run.everywhere, forget, work.path)
         stack.callback(run.stop)
         try:
-            yield run, cluster or None
+            yield run, cluster
         except BaseException as error:
-            if _leaves_work(error, journal):
-                work.remove.detach()
-                stack.callback(work.lease.release)
-                with suppress(OSError, Error):
-                    if work.lease.held:
-                        journal.close(_LAST_CHECKPOINT)
-                run.stop()
+            with suppress(OSError, Error):
+                if _leaves_work(error, journal) and work.lease.held:
+                    journal.close(_LAST_CHECKPOINT)
             raise
 
 

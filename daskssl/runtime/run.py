@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, count, pairwise
@@ -85,6 +85,14 @@ class Run:
             raise WorkLost.at(self.folder, "its blocks are too large for this run's memory")
         self._pool.shutdown()
         self._pool = ThreadPoolExecutor(self.plan.threads, "daskssl")
+
+    @contextmanager
+    def guarded(self, check: Callable[[], object] | None) -> Iterator[None]:
+        """Within the block, no work counts as done until `check` has passed after it."""
+        self.journal.guard = check or int
+        yield
+        self.journal.guard()
+        self.journal.guard = int
 
     def start_part(self, plan: Plan, stage: str = "") -> None:
         """Free the scratch spaces so far, and start another part of the job under its own plan.

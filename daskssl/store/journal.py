@@ -7,7 +7,7 @@ checkpoint, which means that all that its tasks wrote is in files.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,11 @@ class Journal:
         self._pending: list[Entry] = []
         self._backlog, self._start = cache.Backlog(), time.perf_counter()
         self.seconds, self.replayed = 0.0, 0
+        self.guard: Callable[[], object] = int
+        """Raises, before a checkpoint, if what the tasks have read cannot be trusted."""
         self._past: Iterator[Entry] = iter(())
         if folder:
+            cache.forget(folder)
             self._scratch = Scratch(folder / "journal")
             self._scratch.path.mkdir(exist_ok=True)
             self._past = self._read(self._valid_files())
@@ -107,6 +110,7 @@ class Journal:
     def _checkpoint(self) -> None:
         """Tasks may be running meanwhile, and an interrupt may cut it short anywhere."""
         assert self._folder
+        self.guard()
         backlog = self._backlog
         with cache.lock:
             spaces, count = cache.caches_in(self._folder).items(), len(backlog.doomed)

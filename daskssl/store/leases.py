@@ -19,13 +19,13 @@ from typing import Any
 
 import psutil
 
-from daskssl.errors import Error, TryAgain
+from daskssl.errors import Busy, Error
 from daskssl.store.paths import Place, children, digest, unique_name, write_bytes
 
 LEASE = re.compile(r"\.lock-[0-9a-f]{12}")
 LIFETIME = 90.0
 """In seconds. It must exceed the differences between the machines' clocks by a good margin."""
-_RENEWALS, _ATTEMPTS = 9, 4
+_RENEWALS, _ATTEMPTS, _MONTH = 9, 4, 30 * 86400
 
 
 @cache
@@ -44,13 +44,25 @@ def _live_holder(file: Place) -> dict[str, Any] | None:
         here = holder["machine"] == _machine()
         if here and psutil.Process(holder["pid"]).status() == psutil.STATUS_ZOMBIE:
             return None
-        if holder["until"] is None or time.time() < holder["until"]:
+        if time.time() < holder["until"] or (here and not holder["renewed"]):
             return holder
     return None
 
 
+def await_expiry(folder: Place) -> None:
+    """Wait for the locks that have missed their renewals, and so are about to expire."""
+    for file in children(folder):
+        while (holder := LEASE.fullmatch(file.name) and _live_holder(file)) and holder["renewed"]:
+            if holder["until"] - time.time() > LIFETIME * (1 - 2 / _RENEWALS):
+                break
+            time.sleep(1)
+
+
 class Lease:
-    """Takes the lock, or raises `TryAgain`. One that does not `expire` needs no renewing."""
+    """Takes the lock, or raises `Busy`.
+
+    One that does not `expire` is never renewed, and other machines heed it for a month.
+    """
 
     def __init__(self, folder: Place, *, expire: bool = True) -> None:
         self.folder, self.file = folder, folder / f".lock-{unique_name()}"
@@ -67,7 +79,7 @@ class Lease:
             self.file.unlink(missing_ok=True)  # Two came at once, and both may be stepping back.
             time.sleep(random.SystemRandom().uniform(0, 0.1 * 2**attempt))
         assert holder
-        raise TryAgain(
+        raise Busy(
             f"{folder} is in use by process {holder['pid']} on {holder['host']}. Run again once "
             f"that has ended. If it was killed, its lock clears within {LIFETIME:.0f} seconds."
         )
@@ -83,8 +95,11 @@ class Lease:
 
     def _write(self) -> None:
         holder = {"host": socket.gethostname(), "machine": _machine(), "pid": os.getpid()}
-        until = time.time() + LIFETIME if self._expire else None
-        write_bytes(self.file, json.dumps(holder | {"until": until}).encode())
+        holder |= {
+            "until": time.time() + (LIFETIME if self._expire else _MONTH),
+            "renewed": self._expire,
+        }
+        write_bytes(self.file, json.dumps(holder).encode())
 
     def _renew(self) -> None:
         while not self._ended.wait(LIFETIME / _RENEWALS):
@@ -95,7 +110,7 @@ class Lease:
         """Renew the lock, unless this process stood still for so long that another took it."""
         with self._writing:
             if self._ended.is_set() or not self.file.exists():
-                raise TryAgain(
+                raise Busy(
                     f"The lock on {self.folder} was lost: this run stood still and another took "
                     "over, or the folder was removed. Run the same command again."
                 )

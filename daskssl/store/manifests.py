@@ -122,7 +122,14 @@ def check_target(path: Place, kind: str, *, overwrite: bool) -> None:
     with file_errors(path):
         manifest = find_manifest(path)
         _refuse_newer(path, manifest or {})
-        if manifest and manifest.get("kind") == kind:
+        found = (manifest or {}).get("kind")
+        if found not in _MAKERS and _generations(path) and (path / "zarr.json").exists():
+            if not overwrite:
+                raise DataError(
+                    f"{path / 'zarr.json'} is damaged. Restore the store from a copy, or pass "
+                    "overwrite=True (--overwrite) to replace it."
+                )
+        elif found == kind:
             if not overwrite:
                 raise UsageError(
                     f"{path} already holds a {kind}. Choose another path, or pass overwrite=True "

@@ -31,14 +31,14 @@ def locate(path: object, role: str) -> Place:
     """Return a URL or an absolute path, which means the same on every worker."""
     if isinstance(path, Url):
         return path
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
         raise UsageError(f"{role} is {path!r:.60}. Give a path or a URL.")
     text = os.fspath(path)
     if text.startswith("file://"):
         text = url2pathname(urlparse(text).path)
     elif "://" in text:
         return Url.parse(text)
-    return Path(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (keeps links as named)
+    return Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111 (never fails)
 
 
 def unique_name() -> str:

@@ -17,7 +17,7 @@ from typing import IO, Any
 import google_crc32c
 import numpy as np
 
-from daskssl.errors import DataError
+from daskssl.errors import DataError, is_passing
 from daskssl.kernels.jit import Array
 from daskssl.store import cache
 from daskssl.store.arrays import bytes_of
@@ -95,6 +95,8 @@ class Scratch:
                 table = list(_ENTRY.iter_unpack(file.read(count * _ENTRY.size)))
                 return [_read(file, key, end, *entry) for entry in reversed(table)]
         except (OSError, ValueError, TypeError, SyntaxError, struct.error) as error:
+            if is_passing(error):
+                raise
             raise WorkLost.at(self.path / key, error) from error
 
     def drop(self, keys: Iterable[str], spare: str | None = None) -> None:

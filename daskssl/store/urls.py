@@ -7,6 +7,7 @@ from the environment or fsspec's configuration. Any within the URL itself are ne
 
 import errno
 import io
+import posixpath
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -19,11 +20,13 @@ from daskssl.errors import TryAgain, UsageError
 T = TypeVar("T")
 PAUSES = (0.5, 2.0, 8.0)
 """In seconds, between attempts. The backends make several quick ones of their own within each."""
+_PASSWORD = re.compile(r"://[^/\s:@]*:(?!\d+/)(\S*)@|(?:(?<=http)|(?<=https))://([^/\s]*)@")
+_LASTING = ("Credentials", "ParamValidation")
 
 
 def redact(text: str) -> str:
     """Hide the password and the query of each URL in the text."""
-    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*", r"\1", re.sub(r"://[^/\s]*@", "://", text))
+    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*", r"\1", _PASSWORD.sub("://", text))
 
 
 class Facts(NamedTuple):
@@ -43,12 +46,17 @@ class Url:
         mark = r"\?" if text.startswith("http") else "::"
         base, *tail = re.split(f"(?={mark})", text, maxsplit=1)
         url = cls(base.rstrip("/"), "".join(tail))
+        if text.startswith(("s3", "gs", "gcs")) and _PASSWORD.search(text):
+            raise UsageError(
+                f"{url} has credentials in it. Give them in the environment instead, such as "
+                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
         try:
             url.resolve()
-        except (ImportError, ValueError) as error:
+        except Exception as error:
             remedy = "pip install 'daskssl[s3]'" if "s3" in text.split("://")[0] else "its package"
             raise UsageError(
-                f"{url} cannot be opened ({redact(str(error))}). Check the protocol, or install "
+                f"{url} cannot be opened ({url._cause(error)}). Check it, or install "
                 f"what serves it: {remedy}."
             ) from None
         return url
@@ -66,7 +74,8 @@ class Url:
         return f"Url({str(self)!r})"
 
     def __truediv__(self, name: str) -> "Url":
-        return replace(self, base=f"{self.base}/{name}".rstrip("/"))
+        protocol, _, path = f"{self.base}/{name}".partition("://")
+        return replace(self, base=f"{protocol}://{posixpath.normpath(path)}")
 
     @property
     def name(self) -> str:
@@ -94,10 +103,9 @@ class Url:
             except (FileNotFoundError, NotADirectoryError):
                 raise FileNotFoundError(errno.ENOENT, "No such file", str(self)) from None
             except Exception as error:  # Each backend has errors of its own.
-                cause = redact(f"{type(error).__name__}: {error}")
-                if (
-                    isinstance(error, PermissionError | NotImplementedError)
-                    or "Credentials" in cause
+                cause = self._cause(error)
+                if isinstance(error, PermissionError | NotImplementedError) or any(
+                    map(cause.count, _LASTING)
                 ):
                     raise PermissionError(errno.EACCES, f"Refused ({cause})", str(self)) from None
                 if pause is None:
@@ -107,6 +115,10 @@ class Url:
             f"{self} failed {len(PAUSES) + 1} times in a row ({cause}). Check the address and the "
             "server, and run the same command again to resume."
         )
+
+    def _cause(self, error: Exception) -> str:
+        cause, found = f"{type(error).__name__}: {error}", _PASSWORD.search(self.base + self.tail)
+        return redact(cause.replace(found[1] or found[2] or "\0", "…") if found else cause)
 
     def _kind(self) -> str | None:
         try:

@@ -7,8 +7,8 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
-from daskssl.errors import TryAgain, file_errors
-from daskssl.store.leases import Lease
+from daskssl.errors import Busy, TryAgain, file_errors
+from daskssl.store.leases import Lease, await_expiry
 from daskssl.store.paths import (
     UNFINISHED,
     Place,
@@ -39,7 +39,8 @@ class Workplace:
         """Equal keys get the same folder, unless it is in use. Without a key it is a new one."""
         with file_errors(self.home):
             if key:
-                with suppress(TryAgain):
+                await_expiry(self.home / (self._prefix + key))
+                with suppress(Busy):
                     return WorkFolder(self.home / (self._prefix + key), resumable=True)
             return WorkFolder(self.home / (self._prefix + unique_name()), expire=expire)
 

@@ -158,7 +158,8 @@ def test_help_loads_no_heavy_library():
 def test_progress_bars_show_on_a_terminal_only():
     command = [sys.executable, "-m", "daskssl", "build", "x.npy", "g.zarr", "--overwrite"]
     env = {"PATH": os.environ["PATH"], "TERM": "xterm"}
-    assert subprocess.run(command, capture_output=True, check=True, env=env).stderr == b""
+    logged = subprocess.run(command, capture_output=True, check=True, env=env).stderr
+    assert (b" symmetrize: started\n" in logged, b"\x1b" in logged) == (True, False)
     ours, theirs = os.openpty()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env=env):
         os.close(theirs)

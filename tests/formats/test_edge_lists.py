@@ -238,3 +238,16 @@ def test_a_stated_number_of_bad_rows_go_to_a_file(new_store, tmp_path):
 def test_guesses_are_pointed_out(text, message, new_store, tmp_path):
     with pytest.warns(UserWarning, match=message):
         assert daskssl.import_graph(written(tmp_path, text), new_store()).report["nodes"] == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("m.mtx", "3 3 2\n2 1 1.5\n3 2 2\n", "lacks Matrix Market's first line"),
+        ("e.csv", "target,weight\nada,1.5\nbo,2\n", "not clear"),
+    ],
+)
+def test_a_file_that_lost_a_part_is_not_read_as_other_edges(name, text, message, tmp_path):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(daskssl.DataError, match=message):
+        daskssl.import_graph(tmp_path / name, tmp_path / "g")

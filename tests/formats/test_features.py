@@ -80,7 +80,7 @@ def group(folder):
         (lambda _: np.ma.masked_equal(X, 5), "every value present"),
         (lambda _: da.ma.masked_equal(da.from_array(X), X[3, 2]), "NaN in row"),
         (lambda _: (x := da.from_array(X))[x[:, 0] > 5], "compute_chunk_sizes"),
-        (lambda _: "nonsense://bucket/x.zarr", "Check the protocol"),
+        (lambda _: "nonsense://bucket/x.zarr", "Protocol not known"),
         (lambda f: f / "missing.npy", "missing.npy: No such file"),
         (lambda f: saved(f, X.astype(object)), "x.npy is not"),
         (lambda f: f, "has no files"),

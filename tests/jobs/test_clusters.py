@@ -2,7 +2,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +25,31 @@ LOOPBACK = {
 
 def labels(folder):
     return pd.read_parquet(f"{folder}/predictions.parquet")["label"]
+
+
+@contextmanager
+def shell_cluster(file, workers):
+    """Yield the scheduler's process."""
+    quiet = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+    commands = [
+        ["scheduler", "--port", "0"],
+        *[["worker", "--nthreads", "1", "--no-nanny"]] * workers,
+    ]
+    with ExitStack() as stack:
+        processes = []
+        for command in commands:
+            line = [
+                Path(sys.executable).with_name("dask"),
+                *command,
+                *quiet,
+                "--scheduler-file",
+                file,
+            ]
+            processes.append(stack.enter_context(subprocess.Popen(line, stderr=subprocess.DEVNULL)))
+            stack.callback(processes[-1].kill)
+        with Client(scheduler_file=file) as client:
+            client.wait_for_workers(workers, timeout=120)
+        yield processes[0]
 
 
 @pytest.fixture
@@ -129,28 +154,22 @@ def test_a_cluster_from_the_shell_with_the_stores_on_s3(bucket, tmp_path):
     for name in ("graph.zarr", "result.zarr", "predictions.parquet"):
         text = text.replace(f'"{name}"', f'"{bucket}/{name}"')
     job.write_text(text)
-    dask = Path(sys.executable).with_name("dask")
-    quiet = [
-        "--host",
-        "127.0.0.1",
-        "--dashboard-address",
-        "127.0.0.1:0",
-        "--no-dashboard",
-        "--scheduler-file",
-        file,
-    ]
-    worker = ["worker", "--nthreads", "1", "--no-nanny"]
-    with ExitStack() as stack:
-        for arguments in (["scheduler", "--port", "0"], worker, worker):
-            process = subprocess.Popen(
-                [dask, *arguments, *quiet], stderr=subprocess.DEVNULL, cwd=tmp_path
-            )
-            stack.enter_context(process)
-            stack.callback(process.kill)
-        with Client(scheduler_file=file) as client:
-            client.wait_for_workers(2, timeout=120)
+    with shell_cluster(file, 2):
         subprocess.run(
             [sys.executable, "-m", "daskssl", "run", job, "--scheduler", file], check=True
         )
     assert labels(bucket).equals(labels(job.parent))
     assert daskssl.open_result(f"{bucket}/result.zarr").report["plan"]["blocks"] > 1
+
+
+def test_a_scheduler_that_falls_silent_ends_the_job(job, tmp_path, monkeypatch):
+    monkeypatch.setattr(clusters, "PATIENCE", 4)
+    with shell_cluster(tmp_path / "scheduler.json", 1) as scheduler:
+
+        def stop_it(*arguments, real=Run.sweep):
+            scheduler.send_signal(signal.SIGSTOP)
+            return real(*arguments)
+
+        monkeypatch.setattr(Run, "sweep", stop_it)
+        with pytest.raises(daskssl.TryAgain, match="gone or silent"):
+            daskssl.run_job(job, scheduler=str(tmp_path / "scheduler.json"))

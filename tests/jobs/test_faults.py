@@ -1,5 +1,6 @@
 """Accidents. After each the result is right or the error is clear, and the last result is whole."""
 
+import errno
 import json
 import signal
 import subprocess
@@ -8,6 +9,7 @@ import threading
 import time
 from itertools import count
 
+import dask
 import numpy as np
 import pytest
 
@@ -302,8 +304,51 @@ def test_a_signal_stops_the_command_resumably(number, tmp_path):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "iterate: started" in line)
         process.send_signal(number)
-        assert process.stderr.read().endswith("again to resume.\n")
+        assert process.stderr.read().endswith("to resume.\n")
     assert process.returncode == json.loads((job.parent / "report.json").read_text())["exit_code"]
     assert process.returncode == 128 + number
     assert daskssl.run_job(job)["stages"]["label"]["report"]["resumed_tasks"]
+    assert not litter(job)
+
+
+@pytest.mark.parametrize("ending", [daskssl.TryAgain, KeyboardInterrupt])
+def test_an_input_that_changes_and_changes_back_leaves_no_trace(ending, job, limit, monkeypatch):
+    limit(500, cache=0)
+    daskssl.run_job(job)
+    expected, link, real = output(job), job.parent / "x.npy", daskssl.formats.npy.NpyFile.read
+    np.save(job.parent / "other.npy", np.load(link.rename(job.parent / "first.npy"))[::-1])
+
+    def point_at(name):
+        link.unlink(missing_ok=True)
+        link.symlink_to(name)
+
+    def read(file, start, stop):
+        if not start:
+            point_at("other.npy")
+        if start == 1000 and ending is KeyboardInterrupt:
+            raise ending
+        return real(file, start, stop)
+
+    point_at("first.npy")
+    with monkeypatch.context() as patch, dask.config.set(num_workers=1):
+        patch.setattr(daskssl.formats.npy.NpyFile, "read", read)
+        with pytest.raises((ending, daskssl.TryAgain)):
+            daskssl.run_job(job, fresh=True)
+    point_at("first.npy")
+    daskssl.run_job(job, fresh=True)
+    assert output(job) == expected
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ESTALE, "Stale file handle")])
+def test_a_stop_while_publishing_keeps_the_solve(error, job, limit, monkeypatch):
+    def stop(*_, **__):
+        assert json.loads((job.parent / "report.json").read_text())["exit_code"] is None
+        raise error
+
+    monkeypatch.setattr(journal, "SHARE", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr("daskssl.jobs.run.save_labeled", stop)
+        with pytest.raises((KeyboardInterrupt, daskssl.TryAgain)):
+            daskssl.run_job(job)
+    assert daskssl.run_job(job)["stages"]["label"]["report"]["resumed_tasks"] > 20
     assert not litter(job)

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from click.testing import CliRunner
 
 import daskssl
@@ -148,6 +149,8 @@ def test_a_result_that_falls_short_leaves_the_last_one_whole(old, new, kind, mes
         ("[label]", "k = '5'\n[label]", r"k in \[build\] is '5'. Give a whole number"),
         ("[label]", "radius = 1\n[label]", "no effect on knn"),
         ("[evaluate]", "method = 'mud'\n[evaluate]", "Choose one of"),
+        ("[evaluate]", "balance = {a = 'x'}\n[evaluate]", "prior of 'a'"),
+        ("[evaluate]", "encoding = 'hex'\n[evaluate]", "not known"),
         ("0.6", "60", "between 0 and 1"),
         ('graph = "graph.zarr"', "", "graph is missing"),
         ('"2GB"', "2GB", "not TOML.*line 5"),
@@ -171,6 +174,27 @@ def test_a_missing_input_is_refused_before_the_build(job):
     with pytest.raises(daskssl.DataError, match=r"gold\.csv"):
         daskssl.run_job(job)
     assert not (job.parent / "graph.zarr").exists()
+
+
+@pytest.mark.parametrize("name", ["mine.csv", "report.json"])
+def test_a_users_file_is_not_taken_for_rejects_or_a_report(name, job):
+    (job.parent / name).write_text('{"exit_code": 0}')
+    edit(job, "[evaluate]", "max_bad_rows = 1\nrejects = 'mine.csv'\n[evaluate]")
+    with pytest.raises(daskssl.UsageError, match="not written by daskssl"):
+        daskssl.run_job(job)
+    assert (job.parent / name).read_text() == '{"exit_code": 0}'
+
+
+def test_chunks_that_trade_places_are_a_change(job):
+    x = np.load(job.parent / "x.npy") * (np.arange(1500) < 1000)[:, None]
+    stored = zarr.create_array(job.parent / "x.zarr", data=x, chunks=(500, 6))
+    edit(job, "x.npy", "x.zarr")
+    edit(job, "0.6", "0.0")
+    with pytest.warns(UserWarning, match="lacks 1 of its 3 chunks"):
+        statuses(job)
+    stored[:] = np.roll(x, 500, axis=0)
+    with pytest.warns(UserWarning, match="lacks"):
+        assert "build" in statuses(job)
 
 
 def test_only_daskssls_own_files_are_replaced(job):

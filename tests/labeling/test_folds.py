@@ -38,7 +38,7 @@ def test_folds_solved_together_equal_the_dense_solves_of_each(
     monkeypatch.setattr(folds, "_STILL", 1e-5)
     monkeypatch.setattr(folds, "_RESTLESS", 0)
     _, held = held_out(load(w), seeds, method, folds=4, balance="uniform")
-    assert len(held.rows) == 24  # The only seed of class 3 stays.
+    assert (seeds[1][0] in held.rows, len(held.rows) > 10) == (False, True)  # Class 3 needs it.
     for fold in range(4):
         rows, rest = held.rows[held.folds == fold], y.copy()
         rest[rows] = 0
@@ -118,7 +118,8 @@ def test_the_interval_is_honest_about_few_seeds(count, truth):
 
 
 @pytest.mark.parametrize(
-    ("seeds", "cause"), [({0: "a", 9: "b"}, "one a class"), ({0: "a", 9: "a"}, "of one class")]
+    ("seeds", "cause"),
+    [({0: "a", 9: "b"}, "alone in their class"), ({0: "a", 9: "a"}, "of one class")],
 )
 def test_without_seeds_to_spare_there_is_no_estimate(seeds, cause, load):
     report = daskssl.propagate(load(path_graph(10)), seeds, folds=5).report
@@ -156,3 +157,16 @@ def test_the_report_warns_of_what_may_mislead(build, load):
     apart, hubs = daskssl.propagate(load(star), {1: "a"}).report["warnings"]
     assert ("2 of the graph's 3 components" in apart, "299 edges" in hubs) == (True, True)
     assert daskssl.propagate(build(x[:, :3]), seeds, daskssl.LGC()).report["warnings"] == []
+
+
+def test_a_components_only_seed_is_not_counted_as_a_miss(build):
+    x, blob = blobs(np.random.default_rng(0), 2000, 8, count=40, apart=20)
+    rows = [*np.unique(blob, return_index=True)[1], *range(1970, 2000)]
+    result = daskssl.propagate(build(x), {int(r): int(blob[r] % 3) for r in rows}, folds=5)
+    assert result.report["held_out"]["accuracy"] == 1
+
+
+def test_one_wrong_seed_does_not_flatten_the_confidence():
+    margin = np.linspace(0.05, 0.9, 100)
+    calibration = confidence.calibrate((1 + margin) / 2, margin, np.arange(100) != 95)
+    assert (np.diff(confidence.confidence(calibration, (1 + margin) / 2, margin)) > 1e-6).all()

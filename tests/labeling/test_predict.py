@@ -137,3 +137,21 @@ def test_the_frozen_result_opens_whole(tmp_path):
     )
     assert list(daskssl.predict(store, [[2], [99]])["label"]) == ["low", "high"]
     assert daskssl.suspects(store).empty
+
+
+def test_named_columns_are_taken_by_name(build):
+    table = pd.DataFrame(X, columns=[*"edcba"])
+    result = daskssl.propagate(build(table), SEEDS)
+    expected, renamed = daskssl.predict(result, X), table.rename(columns={"a": "z"})
+    assert daskssl.predict(result, table[sorted(table)].assign(extra=1.0)).equals(expected)
+    with pytest.raises(daskssl.DataError, match=r"lacks the graph's columns \['a'\]"):
+        daskssl.predict(result, renamed)
+    assert daskssl.predict(result, daskssl.Source(renamed, select=[*"edcbz"])).equals(expected)
+
+
+def test_confidence_is_withheld_where_it_would_mislead(build):
+    graph = build(X)
+    result = daskssl.propagate(graph, SEEDS, threshold=0.5)
+    with pytest.warns(UserWarning, match="scaled and made as"):
+        assert set(daskssl.predict(result, 100 * X)["status"]) == {"undecided"}
+    assert daskssl.predict(daskssl.propagate(graph, SEEDS, top_k=1), X)["confidence"].isna().all()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import daskssl
 from daskssl.plan import solving
@@ -102,3 +103,12 @@ def test_hubs_get_blocks_of_their_own_and_run_alone(load, limit, scheduler, monk
     assert turns == {1, found.report["plan"]["blocks"] - 2}
     expected = reference.scores(w, reference.seed_matrix(400, seeds), daskssl.LGC(1))
     np.testing.assert_allclose(found.scores, expected, atol=1e-6)
+
+
+def test_a_hubs_many_small_terms_are_not_lost(load):
+    n = 300_000
+    star = scipy.sparse.coo_array((np.ones(n - 1), (np.zeros(n - 1, int), range(1, n))), (n, n))
+    result = daskssl.propagate(load(star), {1: "a", 2: "a", 3: "b"}, daskssl.LGC(), max_iter=10)
+    alpha = 1 / 1.05
+    hub = alpha * (1 - alpha) / (1 - alpha**2) / np.sqrt(n - 1) * np.array([2, 1])
+    np.testing.assert_allclose(result.scores[0].compute(), hub, rtol=2e-5)

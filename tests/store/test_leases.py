@@ -26,7 +26,13 @@ def test_of_many_contenders_at_most_one_holds_the_lock(tmp_path):
 
 
 def test_another_machines_lock_holds_until_it_expires(tmp_path):
-    holder = {"host": "node7", "machine": "another", "pid": 2**30, "until": time.time() + 60}
+    holder = {
+        "host": "node7",
+        "machine": "another",
+        "pid": 2**30,
+        "until": time.time() + 60,
+        "renewed": True,
+    }
     (file := tmp_path / ".lock-0123456789ab").write_text(json.dumps(holder))
     with pytest.raises(daskssl.TryAgain, match="process 1073741824 on node7"):
         Lease(tmp_path)

@@ -126,10 +126,11 @@ def job_on_s3(bucket, tmp_path):
     return job
 
 
-def test_secrets_in_a_url_are_never_shown(tmp_path, monkeypatch):
+@pytest.mark.parametrize("start", ["http://me:hunter2", "http://hunter2", "s3://me:a/hunter2"])
+def test_secrets_in_a_url_are_never_shown(start, tmp_path, monkeypatch):
     monkeypatch.setattr(urls, "PAUSES", ())
     with pytest.raises(daskssl.Error) as failure:
-        daskssl.build_graph("http://me:hunter2@127.0.0.1:9/x.npy?token=hunter2", tmp_path / "g")
+        daskssl.build_graph(f"{start}@127.0.0.1:9/x.npy?token=hunter2", tmp_path / "g")
     assert "127.0.0.1:9/x.npy" in str(failure.value)
     assert "hunter2" not in str(failure.value)
 
