@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import count
 from typing import Any, TypeVar
 
 from daskssl.errors import Error, TryAgain, UsageError, file_errors
@@ -167,13 +168,34 @@ class Cluster:
                 )
 
     def sweep(self, jobs: dict[int, Any], keys: dict[int, str]) -> Iterator[tuple[int, Any]]:
-        """Like `map`, but a number returns to the same worker for as long as the workers stay."""
-        submit = partial(self.client.submit, _same_code, code_version(), allow_other_workers=True)
-        homes = self._homes or ["nobody"]
+        """Like `map`, but a number returns to the same worker for as long as the workers stay.
+
+        A task whose worker left while there was no other would wait for ever, so it is sent again.
+        """
+        from distributed import wait
+
+        submit = partial(self.client.submit, _same_code, code_version())
+        sent: dict[int, tuple[str | None, Any]] = {}
         with self._running():
-            self._futures = [
-                submit(job, key=keys[i], workers=homes[i % len(homes)]) for i, job in jobs.items()
-            ]
+            for attempt in count():
+                homes = self._homes
+                for i, job in jobs.items():
+                    if i in sent and (sent[i][0] in (None, *homes) or sent[i][1].done()):
+                        continue
+                    home = homes[i % len(homes)] if homes and i not in sent else None
+                    sent[i] = (
+                        home,
+                        submit(
+                            job,
+                            key=f"{keys[i]}-{attempt}",
+                            workers=home,
+                            allow_other_workers=bool(home),
+                        ),
+                    )
+                self._futures = [future for _, future in sent.values()]
+                with suppress(TimeoutError):
+                    wait(self._futures, timeout=2)
+                    break
             yield from zip(jobs, self.client.gather(self._futures), strict=True)
 
     @contextmanager

@@ -186,7 +186,7 @@ def test_a_users_file_is_not_taken_for_rejects_or_a_report(name, job):
 
 
 def test_chunks_that_trade_places_are_a_change(job):
-    x = np.load(job.parent / "x.npy") * (np.arange(1500) < 1000)[:, None]
+    x = np.where(np.arange(1500)[:, None] < 1000, np.load(job.parent / "x.npy"), 0)
     stored = zarr.create_array(job.parent / "x.zarr", data=x, chunks=(500, 6))
     edit(job, "x.npy", "x.zarr")
     edit(job, "0.6", "0.0")
