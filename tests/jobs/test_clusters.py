@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+import dask
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
@@ -55,6 +56,7 @@ def shell_cluster(file, workers):
 @pytest.fixture
 def own_cluster():
     with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),  # Always restart them.
         LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **LOOPBACK) as cluster,
         Client(cluster) as client,
     ):
