@@ -108,7 +108,7 @@ class Dictionary:
         for parcel, count in zip(numbered.parcels, numbered.new, strict=True):
             rows[self.scratch.get(f"ids-{parcel}", 1, 2)[0]] = np.arange(start, start + count)
             start += count
-        self.scratch.put("rows", [rows])
+        self.scratch.put_for_all("rows", rows)
 
     def require_distinct(self, run: Run, numbered: Numbered, sizes: list[int], where: str) -> None:
         """Refuse a name that comes twice in the first parcels, which have these `sizes`."""

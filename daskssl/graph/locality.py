@@ -55,10 +55,12 @@ def relocate(
     )
 
 
-def _rows(scratch: Scratch, spans: list[Span]) -> Iterator[tuple[int, list[Array]]]:
+def _rows(
+    scratch: Scratch, spans: list[Span], *, weighted: bool = False
+) -> Iterator[tuple[int, list[Array]]]:
     first = 0
     for span in spans:
-        yield first, scratch.get(span.key, 3)
+        yield first, [*scratch.get(span.key, 2 + weighted), np.empty(0, np.float32)][:3]
         first += span.rows
 
 
@@ -71,8 +73,8 @@ def _find_order(
         return None
     groups = np.arange(n, dtype=np.int32)
     for number in range(_PASSES):
-        for first, (ends, columns, weights) in _rows(scratch, spans):
-            adopt_groups(ends, columns, weights[: 0 if number else None], first, groups)
+        for first, (ends, columns, weights) in _rows(scratch, spans, weighted=not number):
+            adopt_groups(ends, columns, weights, first, groups)
     used = np.zeros(n, bool)
     used[groups] = True
     groups = (np.cumsum(used, dtype=np.int32) - 1)[groups]
@@ -99,7 +101,7 @@ def _find_order(
     while cuts[-1] < n:
         fitting = int(before.searchsorted(before[cuts[-1]] + entries, side="right")) - 1
         cuts.append(min(max(fitting, cuts[-1] + 1), cuts[-1] + rows, n))
-    scratch.put("new-places", [places])
+    scratch.put_for_all("new-places", places)
     scratch.put("new-order", np.split(users, cuts[1:-1]))
     return np.array(cuts), np.diff(before[cuts]).tolist(), cells
 

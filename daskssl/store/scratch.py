@@ -10,7 +10,7 @@ import os
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -67,6 +67,13 @@ class Scratch:
         if self.shared or not cached:
             self.write(key, arrays, spare)
         return cached
+
+    def put_for_all(self, key: str, table: Array) -> None:
+        """Store a table that every task of a stage reads whole, and so counts in its own memory."""
+        own = cache.caches.get(self.path)
+        replace(self, capacity=(own.size if own else 0) + table.nbytes * (not self.shared)).put(
+            key, [table]
+        )
 
     def write(self, key: str, arrays: Iterable[Array], spare: str | None = None) -> None:
         """Like `put`, past the cache."""
