@@ -156,10 +156,8 @@ def predict() -> None:
 
 def page() -> None:
     """Write the page that the README shows. Twenty of its seeds are wrong."""
-    (graph, y), names = (
-        fashion(),
-        "T-shirt trouser pullover dress coat sandal shirt sneaker bag boot",
-    )
+    graph, y = fashion()
+    names = "T-shirt trouser pullover dress coat sandal shirt sneaker bag boot"
     gold, rows = np.array(names.split())[y], datasets.draw_seeds(y, 50)
     seeds = dict(zip(rows.tolist(), gold[rows].tolist(), strict=True))
     seeds |= {int(row): str(gold[rows[i - 150]]) for i, row in enumerate(rows) if i % 25 == 0}

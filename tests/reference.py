@@ -174,10 +174,8 @@ def poisson(w, y):
     for nodes in (np.flatnonzero(component == c) for c in range(count)):
         part, seeded = w[np.ix_(nodes, nodes)], y[nodes].any(axis=1)
         if seeded.sum() > 1:
-            degree, b = (
-                part.sum(axis=1),
-                (y[nodes] - y[nodes][seeded].mean(axis=0)) * seeded[:, None],
-            )
+            degree = part.sum(axis=1)
+            b = (y[nodes] - y[nodes][seeded].mean(axis=0)) * seeded[:, None]
             f[nodes] = np.linalg.solve(np.diag(degree) - part + np.outer(degree, degree), b)
     return f
 

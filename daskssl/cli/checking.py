@@ -18,13 +18,16 @@ from daskssl.cli.display import evaluation_lines, show, show_table
 from daskssl.jobs.options import chosen, source_of
 from daskssl.runtime.connect import connected
 
-_count = click.option("-n", "count", type=click.IntRange(1), default=100, help="Rows to list.")
-_out = click.option("--out", metavar="FILE", help="A .parquet, .tsv or .csv to write them to.")
-
 
 def _of_result(command: Command) -> Command:
     moved = click.option("--graph", help="Where the result's graph is, if it has moved.")
     return click.argument("result")(moved(command))
+
+
+def _listing(command: Command) -> Command:
+    count = click.option("-n", "count", type=click.IntRange(1), default=100, help="Rows to list.")
+    out = click.option("--out", metavar="FILE", help="A .parquet, .tsv or .csv to write them to.")
+    return _of_result(count(out(overwrite_option(json_option(command)))))
 
 
 @click.command()
@@ -136,11 +139,7 @@ def _list(name: str, table_of: Callable[[Any, int], Any], given: dict[str, Any])
 
 
 @click.command()
-@_of_result
-@_count
-@_out
-@overwrite_option
-@json_option
+@_listing
 def suspects(**given: Any) -> None:
     """Rank the seeds that are probably wrong, in a RESULT that was saved with --folds."""
     from daskssl.quality.suspects import suspect_table
@@ -149,11 +148,7 @@ def suspects(**given: Any) -> None:
 
 
 @click.command()
-@_of_result
-@_count
-@_out
-@overwrite_option
-@json_option
+@_listing
 def suggest(**given: Any) -> None:
     """List a varied set of rows to label next, from a saved RESULT."""
     from daskssl.quality.suggest import suggestion_table

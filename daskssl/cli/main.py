@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 import daskssl
-from daskssl.cli import checking
 from daskssl.cli.building import build, import_, match
+from daskssl.cli.checking import evaluate, explain, predict, report, suggest, suspects, tune
 from daskssl.cli.common import json_option, means_options
 from daskssl.cli.display import graph_lines, job_lines, result_lines, show
 from daskssl.cli.failures import Commands
@@ -66,22 +66,13 @@ def verify(store: str, as_json: bool) -> None:
     show(report, {report["kind"]: whole}, as_json=as_json)
 
 
-_QUESTIONS = ("evaluate", "tune", "report", "suspects", "suggest", "explain", "predict")
+_MAKING = demo, build, import_, label
+_ASKING = evaluate, tune, report, suspects, suggest, explain, predict
 
 
 @click.group(
     cls=Commands,
-    commands=[
-        demo,
-        build,
-        import_,
-        label,
-        *map(vars(checking).__getitem__, _QUESTIONS),
-        run,
-        info,
-        verify,
-        match,
-    ],
+    commands=[*_MAKING, *_ASKING, run, info, verify, match],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(daskssl.__version__, prog_name="daskssl")

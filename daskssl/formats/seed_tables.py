@@ -118,13 +118,11 @@ def from_files(source: Source, role: str, budget: int, *, numbered: bool) -> See
     source.refuse(["id"], f"{role}, whose columns go in select")
     frame, rejects = open_frame(source.path, role), start_rejects(source)
     paths: list[Any] = [role] if frame else find_files(source.path, role)
-    name, parts, warnings, count, size = (
-        name_of(paths, source.path),
-        [],
-        [],
-        0,
-        0,
-    )
+    name = name_of(paths, source.path)
+    parts = []
+    warnings = []
+    count = 0
+    size = 0
     for path in paths:
         table = frame or open_table(path, source, partial(_is_header, numbered=numbered))
         warnings += table.warnings + _doubts(table, source)

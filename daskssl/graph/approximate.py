@@ -46,10 +46,8 @@ def probe(
     firsts = range(effort.done, effort.probes, PROBES_A_ROUND)
     step = run.steps("search", [20, 10, 1] * len(firsts))
     for first in firsts:
-        ranks, new = (
-            range(effort.probes)[first:][:PROBES_A_ROUND],
-            f"probed{effort.probes}at{first}",
-        )
+        ranks = range(effort.probes)[first:][:PROBES_A_ROUND]
+        new = f"probed{effort.probes}at{first}"
         round_ = _Round(layout, k, ranks, min(effort.shortlist, layout.cells), lists, new)
         step(partial(_inside, round_), layout.blocks)
         layout.drop(lists)

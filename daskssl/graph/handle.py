@@ -39,10 +39,8 @@ class Graph:
 
     def __repr__(self) -> str:
         nodes, edges = self._stored.nodes, self._stored.entries // 2
-        kind, parts = (
-            self._manifest["settings"].get("edges"),
-            self._manifest["report"]["components"],
-        )
+        kind = self._manifest["settings"].get("edges")
+        parts = self._manifest["report"]["components"]
         origin = kind["kind"] if kind else "imported"
         sizes = f"{nodes:,} nodes, {edges:,} edges, {parts:,} component{'s' * (parts != 1)}"
         return f"<daskssl.Graph: {origin}; {sizes}; at {self.path}>"

@@ -26,10 +26,8 @@ def keep_rows(run: Run, draft: Draft, layout: Layout, spool: Spool) -> dict[str,
     if isinstance(layout, InPlace):
         parts = _sparse_parts(run, layout)
     else:
-        sizes, cells = (
-            np.diff(layout.block_starts),
-            [len(layout.cells_of(b)) for b in layout.blocks],
-        )
+        sizes = np.diff(layout.block_starts)
+        cells = [len(layout.cells_of(b)) for b in layout.blocks]
         pages = [Piece(*layout.rows_at(page)) for page in range(len(layout.starts) - 1)]
         ends = [
             Piece(piece.key, count, piece.index + 1, start, skip=1)

@@ -59,11 +59,9 @@ class Seeker:
         return queries
 
     def _seek_in_page(self, queries: Points, tiles: Tiles, page: int) -> None:
-        metric, cells, prices = (
-            self.layout.metric,
-            self.layout.read_tiles(page),
-            self.prices_of(page),
-        )
+        metric = self.layout.metric
+        cells = self.layout.read_tiles(page)
+        prices = self.prices_of(page)
         limits = np.maximum.reduceat(queries.distances[:, -1], tiles.offsets[:-1])
         limits = np.add.outer(limits, np.maximum.reduceat(prices, cells.offsets[:-1]))
         reach = np.add.outer(tiles.radii, cells.radii) + metric.reach(np.maximum(limits, 0))

@@ -33,6 +33,13 @@ def graph_inputs(job: JobFile) -> Inputs:
     return Inputs.of(*zip(("edges", "nodes"), job.imports or (), strict=False))
 
 
+def require_inputs(job: JobFile) -> None:
+    """Find now, rather than after hours, that an input of a later stage is missing."""
+    method = job.label and job.label.method
+    tables = [("features", getattr(method, name, None)) for name in ("similarity", "probabilities")]
+    Inputs.of(("seeds", job.label and job.label.seeds), ("gold", job.gold), *tables)
+
+
 def _made_from(target: Target, *, fresh: bool) -> dict[str, Any]:
     if fresh or find_manifest(target.path) is None:
         return {}

@@ -192,11 +192,9 @@ def judge(
 def _decide(
     solution: Solution, outcome: Outcome, span: int, block: int
 ) -> tuple[Array, Array, int, Array, float]:
-    problem, members, found = (
-        solution.problem,
-        solution.problem.members(block),
-        solution.read(block),
-    )
+    problem = solution.problem
+    members = solution.problem.members(block)
+    found = solution.read(block)
     scores, weights = found.values, outcome.weighing.weights
     classes = _every_class(scores) if found.classes is None else found.classes
     weighted = scores * (weights if found.classes is None else weights[classes])
@@ -226,17 +224,13 @@ def _decide(
     }
     if found.dummy is not None:
         columns["dummy"] = np.where(members.reached, found.dummy, np.nan)
-    ranges, values = (
-        -(-int(problem.blocks.cuts[-1]) // span),
-        map(columns.__getitem__, outcome.arrays),
-    )
+    ranges = -(-int(problem.blocks.cuts[-1]) // span)
+    values = map(columns.__getitem__, outcome.arrays)
     problem.blocks.vectors.scatter(
         f"decided-{block}", members.rows // span, ranges, members.rows, *values
     )
-    wins, overruled = (
-        np.bincount(label[status == PREDICTED], minlength=len(weights)),
-        np.sort(members.rows[overruled]),
-    )
+    wins = np.bincount(label[status == PREDICTED], minlength=len(weights))
+    overruled = np.sort(members.rows[overruled])
     return (
         np.bincount(status, minlength=len(STATUSES)),
         wins,

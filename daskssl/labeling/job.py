@@ -94,10 +94,8 @@ def plan_job(
     **limits: Any,
 ) -> Job:
     """`limits` are the arguments of `choose_stopping`."""
-    stopping, top_k = (
-        choose_stopping(**limits),
-        None if top_k is None else require_count("top_k", top_k),
-    )
+    stopping = choose_stopping(**limits)
+    top_k = None if top_k is None else require_count("top_k", top_k)
     graph = as_graph(graph)
     if method is not None and not isinstance(method, Method):
         raise UsageError(f"method is {method!r}. Give a method such as daskssl.GRF() or MAD().")
@@ -119,10 +117,8 @@ def plan_job(
     walk, ties, extra = _open_probabilities(method, n), None, 64 * classes
     if isinstance(method, MADDL):
         require_room(resources.budget, 48 * classes**2, f"relate {classes:,} labels", "use MAD")
-        ties, extra = (
-            method.mu4 * similarity_matrix(method.similarity, found.classes),
-            16 * classes**2,
-        )
+        ties = method.mu4 * similarity_matrix(method.similarity, found.classes)
+        extra = 16 * classes**2
     elif isinstance(method, GTAM):
         extra = 8 * n
         if method._is_greedy(n):

@@ -75,19 +75,15 @@ def predict(
     >>> predict(result, [[2.5], [14.0]])["label"].tolist()
     ['near', 'far']
     """
-    result, ranks, resources = (
-        as_result(result),
-        require_count("ranks", ranks),
-        find_resources(memory),
-    )
+    result = as_result(result)
+    ranks = require_count("ranks", ranks)
+    resources = find_resources(memory)
     if out is not None:
         refuse_inputs(check_output(out, overwrite=overwrite), [as_source(features).path])
     graph = result._labeled.graph()
     inducer = Inducer.of(graph, result._outcome)
-    source, kept = (
-        _open(as_source(features), graph, resources.budget, overwrite=overwrite),
-        inducer.kept,
-    )
+    source = _open(as_source(features), graph, resources.budget, overwrite=overwrite)
+    kept = inducer.kept
     scores = result._outcome.arrays["scores"]
     if result._outcome.weighing.threshold and _cut_short(result._outcome):
         raise UsageError(
@@ -128,10 +124,8 @@ def predict(
 
 def _open(given: Source, graph: Graph, budget: int, *, overwrite: bool) -> Features:
     """Named columns are taken by name, unless the caller selects others to stand for them."""
-    source, names = (
-        open_features(given, budget, overwrite=overwrite),
-        graph._manifest.get("columns"),
-    )
+    source = open_features(given, budget, overwrite=overwrite)
+    names = graph._manifest.get("columns")
     if names and source.columns and list(source.columns) != names:
         if not (missing := [name for name in names if name not in source.columns]):
             source = open_features(replace(given, select=names), budget, overwrite=overwrite)

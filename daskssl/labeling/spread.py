@@ -150,10 +150,8 @@ def _spread(job: Job, checks: Checks, folder: Place, run: Run) -> Labeled:
 def _label(run: Run, weighing: Weighing, folder: Place, job: Job) -> tuple[Outcome, dict[str, Any]]:
     solved = solve_job(run, job)
     relative = len(solved.weights) > 1 and not isinstance(job.method, Poisson)
-    solution, weighing = (
-        solved.solution,
-        weighing._replace(weights=solved.weights, relative=relative),
-    )
+    solution = solved.solution
+    weighing = weighing._replace(weights=solved.weights, relative=relative)
     outcome, counts = decide(run, solution, weighing, job.top_k, folder)
     return outcome, counts | {
         "converged": solution.converged,

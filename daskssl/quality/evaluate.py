@@ -17,7 +17,6 @@ from daskssl.kernels.jit import Array
 from daskssl.labeling.result import Result
 from daskssl.quality.break_even import BestScores, break_even, count_at_cutoffs
 from daskssl.quality.gold import Gold, Matched
-from daskssl.runtime.resources import find_resources
 from daskssl.store.paths import is_path
 
 
@@ -50,13 +49,12 @@ def evaluate(predictions: Any, gold: Any, *, memory: str | int | None = None) ->
     >>> report["accuracy"], report["coverage"]
     (0.5, 0.75)
     """
-    report = measure(predictions, gold, memory)
+    report = measure(predictions, Gold(gold, memory))
     announce_all(report["warnings"])
     return report
 
 
-def measure(predictions: Any, gold: Any, memory: object) -> dict[str, Any]:
-    truth = Gold(gold, find_resources(memory).budget)
+def measure(predictions: Any, truth: Gold) -> dict[str, Any]:
     tables = partial(_tables, predictions, truth)
     tally, best = _Tally(truth), BestScores(np.bincount(truth.numbers))
     for rows in truth.match(tables()):
@@ -72,11 +70,9 @@ def measure(predictions: Any, gold: Any, memory: object) -> dict[str, Any]:
     return report
 
 
-def matched(result: Result, gold: Any, memory: object) -> Iterator[tuple[Gold, Matched]]:
+def matched(result: Result, truth: Gold) -> Iterator[Matched]:
     """Yield the rows that have a gold label and are not seeds, with their first labels only."""
-    truth = Gold(gold, find_resources(memory).budget)
-    tables = result._tables(1, numbered=truth.length is not None)
-    return ((truth, _unseeded(rows)) for rows in truth.match(tables))
+    return map(_unseeded, truth.match(result._tables(1, numbered=truth.length is not None)))
 
 
 def _tables(predictions: Any, gold: Gold) -> Iterator[Any]:

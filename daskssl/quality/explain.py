@@ -38,10 +38,8 @@ def explain(result: Result | PathLike, id: object, *, neighbors: int = 20) -> di
     _, others, weights = graph.rows(position, position + 1)
     heaviest, total = best_columns(weights[None], count)[0], float(weights.sum(dtype=np.float64))
     rows = np.concatenate([[row], graph.order.take(others[heaviest])])
-    (own, *near), (scores, classes) = (
-        describe_rows(result, rows).to_pylist(),
-        result._outcome.shown_at(rows),
-    )
+    (own, *near) = describe_rows(result, rows).to_pylist()
+    scores, classes = result._outcome.shown_at(rows)
     best = [slot for slot in best_columns(scores[:1], _CLASSES)[0] if scores[0, slot]]
     support = scores.sum(axis=1, where=classes == (classes[0, best[0]] if best else -2))
     return dict(own) | {

@@ -14,6 +14,7 @@ from daskssl.formats.predictions import rank_columns
 from daskssl.formats.seeds import read_labeled
 from daskssl.kernels.jit import Array
 from daskssl.plan.budget import require_room
+from daskssl.runtime.resources import find_resources
 
 _GOLD_ROW_BYTES = 250
 """Its id and label, the table that looks it up, its share of a batch, and a score for PRBEP."""
@@ -37,7 +38,8 @@ def _texts(array: Any) -> Any:
 class Gold:
     """Pairs of a node and a class. `classes` grows as predictions bring others."""
 
-    def __init__(self, source: Any, budget: int) -> None:
+    def __init__(self, source: Any, memory: object) -> None:
+        budget = find_resources(memory).budget
         table = read_labeled(source, "gold", None, budget, named=True)
         size = _GOLD_ROW_BYTES * len(table.ids) + 3 * table.ids.nbytes
         require_room(budget, size, f"hold {len(table.ids):,} gold labels", "give a sample of them")

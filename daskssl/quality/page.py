@@ -12,6 +12,7 @@ from daskssl.kernels.jit import Array
 from daskssl.labeling.decide import SEED
 from daskssl.labeling.result import Result, as_result
 from daskssl.quality.evaluate import matched, measure
+from daskssl.quality.gold import Gold
 from daskssl.quality.picture import draw
 from daskssl.quality.suggest import suggestion_table
 from daskssl.quality.suspects import suspect_table
@@ -38,8 +39,6 @@ def write_report(
     gold, memory
         As in `evaluate`. With true labels, the confusion matrix is theirs.
     """
-    import jinja2
-
     check_output(path, overwrite=overwrite, suffixes=PAGES)
     result = as_result(result)
     graph, report = result._labeled.graph(), result._labeled.report
@@ -50,13 +49,8 @@ def write_report(
     names = [*(result._classes[number] for number in shown), "other classes", "no label"]
     wins, seeds = (np.array(report[f"{kind}_by_class"]) for kind in ("predicted", "seeds"))
     held = "seed_doubts" in result._labeled.seeds
-    templates = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    templates.filters |= {"count": "{:,}".format, "share": _share, "short": _short}
-    page = templates.from_string(
-        files(__package__).joinpath("page.html").read_text("utf-8")
-    ).render(
+    truth = None if gold is None else Gold(gold, memory)
+    page = _template().render(
         report=report,
         graph=graph.report,
         names=names,
@@ -65,14 +59,24 @@ def write_report(
         tolerance=math.log10(report["tol"]),
         confidence=_confidence(result),
         degrees=_degrees(graph),
-        evaluation=None if gold is None else measure(result, gold, memory),
-        confusion=_confusion(result, places, names, gold, memory),
+        evaluation=truth and measure(result, truth),
+        confusion=_confusion(result, places, names, truth),
         picture=_picture(result, graph, shown, places),
         suspects=suspect_table(result, _LISTED).to_pylist() if held else None,
         suggestions=suggestion_table(result, _LISTED).to_pylist(),
     )
     with output(path, overwrite=overwrite, suffixes=PAGES) as file:
         file.write(page.encode(errors="backslashreplace"))
+
+
+def _template() -> Any:
+    import jinja2
+
+    templates = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters |= {"count": "{:,}".format, "share": _share, "short": _short}
+    return templates.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
 
 
 def _share(value: float | None, digits: int = 1) -> str:
@@ -115,14 +119,14 @@ def _degrees(graph: Graph) -> dict[str, Any]:
 
 
 def _confusion(
-    result: Result, places: Array, names: list[Any], gold: Any, memory: object
+    result: Result, places: Array, names: list[Any], truth: Gold | None
 ) -> dict[str, Any] | None:
     """A row with several true labels counts under the one that it got, or else under its first."""
     size, seeds = len(names), result._labeled.seeds
     counts = np.zeros((size, size), np.int64)
-    if gold is not None:
+    if truth:
         known = {str(name): place for place, name in enumerate(names[:-2])}
-        for truth, rows in matched(result, gold, memory):
+        for rows in matched(result, truth):
             theirs = np.array(
                 [*(known.get(c, size - 2) for c in truth.classes.to_pylist()), size - 1]
             )

@@ -43,19 +43,15 @@ def suggest(result: Result | PathLike, count: int = 100) -> Any:
 def suggestion_table(result: Result, count: int) -> Any:
     graph, counts = result._labeled.graph(), result._labeled.report["counts"]
     stored, count = graph._stored, require_count("count", count)
-    size, budget = (
-        stored.nodes + 24 * graph.report["components"],
-        result._labeled.report["plan"]["budget_bytes"],
-    )
+    size = stored.nodes + 24 * graph.report["components"]
+    budget = result._labeled.report["plan"]["budget_bytes"]
     require_room(budget, size, "suggest rows", "label again with that budget")
     levels, open_rows = _uncertainty(result._outcome), counts["predicted"] + counts["undecided"]
     sizes, firsts = np.zeros((2, graph.report["components"] * bool(counts["unreached"])), np.int32)
     masses: list[int] = []
     for chunk in reversed(range(stored.order.chunk_count)):
-        level, (start, stop) = (
-            levels[stored.order.read_chunk(chunk)],
-            stored.order.chunk_range(chunk),
-        )
+        level = levels[stored.order.read_chunk(chunk)]
+        start, stop = stored.order.chunk_range(chunk)
         masses.insert(0, int(level.sum(where=level != _APART, dtype=np.int64)))
         apart = np.flatnonzero(level == _APART)
         components, first, size = np.unique(
@@ -102,10 +98,8 @@ def _uncertainty(outcome: Outcome) -> Array:
     )
     levels = np.empty(status.shape[0], np.uint8)
     for start, stop in map(status.chunk_range, range(status.chunk_count)):
-        ranks, kinds = (
-            cuts.searchsorted(np.nan_to_num(values.read(start, stop))),
-            status.read(start, stop),
-        )
+        ranks = cuts.searchsorted(np.nan_to_num(values.read(start, stop)))
+        kinds = status.read(start, stop)
         levels[start:stop] = np.select(
             [kinds == SEED, kinds == UNREACHED], [0, _APART], _LEVELS - ranks
         )

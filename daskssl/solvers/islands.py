@@ -85,10 +85,8 @@ def _solve(problem: Problem, room: int, work: float, last: bool, name: str) -> s
     spans = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum(), bands])[feasible]
     indptr, indices = t.indptr.astype(np.int64), t.indices.astype(np.int64)
     for shift in np.unique(shifts):
-        share, some = (
-            shares_of(mass[order], shift)[:, 0],
-            np.ascontiguousarray(x[:, shifts == shift]),
-        )
+        share = shares_of(mass[order], shift)[:, 0]
+        some = np.ascontiguousarray(x[:, shifts == shift])
         leaving = share * exits[order] + shift / (mass[order] + shift)
         solve_islands(indptr, indices, t.data * share[rows], leaving, some, spans)
         x[:, shifts == shift] = some

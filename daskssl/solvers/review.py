@@ -105,10 +105,8 @@ def _test(
 def _judge(
     problem: Problem, scores: str, tested: str, floor: float, new: str, block: int
 ) -> list[int]:
-    (x,), (noise, best) = (
-        problem.blocks.read(scores, block, 1),
-        problem.blocks.read(tested, block, 2),
-    )
+    (x,) = problem.blocks.read(scores, block, 1)
+    noise, best = problem.blocks.read(tested, block, 2)
     operator = problem.operator(block)
     settled = (operator.mass > 0) & (best > floor)
     unsettled = (operator.mass > 0) & ~settled

@@ -122,10 +122,8 @@ class Course:
             goal = self.relative(self.solver.norms) / 4
             self.iterate(goal, done + max(3, done // 8), done + max(50, done // 2))
             stage = self.review()
-            gain, calmer = (
-                found.unsettled - stage.review.unsettled,
-                stage.review.threat < found.threat / 2,
-            )
+            gain = found.unsettled - stage.review.unsettled
+            calmer = stage.review.threat < found.threat / 2
             fresh = (gain > 0 or calmer) and stage.residual <= self.stopping.tol
             headway = calmer or gain > _FEW * min(found.settled, found.unsettled)
             stalls = 0 if fresh and headway else stalls + 1

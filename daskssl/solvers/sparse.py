@@ -59,10 +59,8 @@ class _Sweeps:
     ) -> tuple[Array, Array]:
         blocks = self.problem.blocks
         rows, classes, values = blocks.lasting.get(f"{which}-{block}", 3)
-        b, out = (
-            (rows[values > 0], classes[values > 0], values[values > 0] * self.gain),
-            self._empty(len(k.mass)),
-        )
+        b = (rows[values > 0], classes[values > 0], values[values > 0] * self.gain)
+        out = self._empty(len(k.mass))
         (weights,) = blocks.lasting.get(self.weights, 1)
         totals, changes, cuts = sweep_sparsely(k, old, b, weights, self.rising, self.eager, z, out)
         blocks.write(new, block, [*out, changes.astype(np.float32), cuts.astype(np.float32)], out)

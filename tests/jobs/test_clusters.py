@@ -147,10 +147,8 @@ def test_local_workers_give_the_labels_of_threads(job):
 
 
 def test_a_cluster_from_the_shell_with_the_stores_on_s3(bucket, tmp_path):
-    job, file = (
-        write_job(tmp_path / "job", 9000, label="method = 'mad'"),
-        tmp_path / "scheduler.json",
-    )
+    job = write_job(tmp_path / "job", 9000, label="method = 'mad'")
+    file = tmp_path / "scheduler.json"
     daskssl.run_job(job)
     text = job.read_text()
     for name in ("graph.zarr", "result.zarr", "predictions.parquet"):

@@ -114,10 +114,8 @@ def test_finished_blocks_are_not_done_again(job, limit, interrupt, monkeypatch):
 
 def test_the_plain_functions_resume_too(job, limit, monkeypatch):
     limit(500)
-    graph, seeds = (
-        daskssl.build_graph(job.parent / "x.npy", job.parent / "g"),
-        job.parent / "seeds.csv",
-    )
+    graph = daskssl.build_graph(job.parent / "x.npy", job.parent / "g")
+    seeds = job.parent / "seeds.csv"
     whole, real, sweeps = daskssl.propagate(graph, seeds), Run.sweep, count()
 
     def sweep(*arguments):

@@ -97,10 +97,8 @@ def test_folds_take_the_passes_of_about_one_solve(build, monkeypatch):
 
 def test_random_labels_show_as_chance(build):
     random = np.random.default_rng(0)
-    graph, seeds = (
-        build(random.normal(size=(2000, 3))),
-        dict(enumerate(random.integers(2, size=400).tolist())),
-    )
+    graph = build(random.normal(size=(2000, 3)))
+    seeds = dict(enumerate(random.integers(2, size=400).tolist()))
     for method in METHODS:
         result = daskssl.propagate(graph, seeds, method, folds=5)
         low, high = result.report["held_out"]["interval"]

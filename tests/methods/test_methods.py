@@ -88,11 +88,9 @@ def test_iterations_makes_exactly_that_many_sweeps(method, count, load, limit):
 
 def test_mad_minimizes_the_papers_objective(load):
     random = np.random.default_rng(0)
-    w, seeds, method = (
-        random_graph(random, 40),
-        random_seeds(random, 40, 3),
-        daskssl.MAD(1, 0.5, 0.1),
-    )
+    w = random_graph(random, 40)
+    seeds = random_seeds(random, 40, 3)
+    method = daskssl.MAD(1, 0.5, 0.1)
     y = reference.seed_matrix(40, seeds)
     p_inj, p_cont = reference.walk(w, y, method)
 

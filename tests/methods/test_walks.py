@@ -96,15 +96,11 @@ def test_maddl_parts_tied_labels_as_far_as_float64_can(load):
 
 def test_iterations_makes_the_sweeps_of_equation_13(load, limit):
     random = np.random.default_rng(0)
-    w, seeds, method = (
-        random_graph(random, 50),
-        random_seeds(random, 50, 4),
-        random_maddl(random, 4),
-    )
-    (m, a, b, f), c = (
-        reference.maddl_form(w, reference.seed_matrix(50, seeds), method),
-        method.similarity,
-    )
+    w = random_graph(random, 50)
+    seeds = random_seeds(random, 50, 4)
+    method = random_maddl(random, 4)
+    m, a, b, f = reference.maddl_form(w, reference.seed_matrix(50, seeds), method)
+    c = method.similarity
     for _ in range(4):
         f = (b + a @ f + method.mu4 * f @ c) / (m[:, None] + method.mu4 * c.sum(axis=1))
     limit(20)

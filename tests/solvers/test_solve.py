@@ -56,10 +56,8 @@ def test_a_class_that_has_yet_to_arrive_is_waited_for(method, make, balance, loa
     y = reference.seed_matrix(len(w), seeds)
     exact = reference.limit_by_squaring(w, y, method)
     exact = reference.balanced(exact, y) if balance == "auto" else exact
-    table, free = (
-        daskssl.propagate(load(w), seeds, method, balance=balance).to_pandas(),
-        ~y.any(axis=1),
-    )
+    table = daskssl.propagate(load(w), seeds, method, balance=balance).to_pandas()
+    free = ~y.any(axis=1)
     shares = exact.max(axis=1) / exact.sum(axis=1)
     np.testing.assert_allclose(table["score"][free], shares[free], atol=0.01)
     clear = free & (shares > 0.51)

@@ -43,10 +43,8 @@ def test_rows_that_need_no_cut_equal_the_reference(method, iterations, load):
     random = np.random.default_rng(0)
     w = np.kron(np.eye(10), random_graph(random, 12))
     seeds = [(12 * g + i, 3 * g + c) for g in range(10) for i, c in random_seeds(random, 12, 3)]
-    y, limits = (
-        reference.seed_matrix(120, seeds),
-        {"iterations": 3} if iterations else {"tol": 1e-6},
-    )
+    y = reference.seed_matrix(120, seeds)
+    limits = {"iterations": 3} if iterations else {"tol": 1e-6}
     result = daskssl.propagate(load(w), seeds, method, top_k=3, **limits)
     expected = reference.swept(w, y, method, 3) if iterations else reference.scores(w, y, method)
     np.testing.assert_allclose(result.scores, expected, atol=2e-4 * expected.max())
@@ -65,11 +63,9 @@ def test_memory_and_disk_do_not_grow_with_the_labels(many):
 def test_ranked_labels_and_best_nodes(top_k, many, limit):
     limit(700)
     result = daskssl.propagate(*many, daskssl.MAD(), top_k=top_k, balance="none")
-    scores, classes, table = (
-        result.scores.compute(),
-        np.array(result.classes),
-        result.to_pandas(ranks=3),
-    )
+    scores = result.scores.compute()
+    classes = np.array(result.classes)
+    table = result.to_pandas(ranks=3)
     ranked = np.argsort(-scores, axis=1, kind="stable")[:, :3]
     rows = np.flatnonzero((table["status"] == "predicted") & table["label_3"].notna())
     assert len(rows) > 2000

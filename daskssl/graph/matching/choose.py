@@ -83,10 +83,8 @@ def choose_matched(
     jitter = 2.0 ** math.frexp(1e-6 * (radius or widest or 1))[1] / 2
     probes = searched.get("probed_cells")
     effort = Effort(probes, 8 * probes) if probes else None
-    search, report = (
-        _Search(run, Candidates(layout, edges.b, jitter), lists, k, effort),
-        dict[str, Any](),
-    )
+    search = _Search(run, Candidates(layout, edges.b, jitter), lists, k, effort)
+    report = dict[str, Any]()
     search.settle()
     if edges.solver == "bp":
         messages, sweeps, converged = propagate_beliefs(search.sweeper, search.candidates)

@@ -29,10 +29,8 @@ def start(candidates: Candidates, lists: str, name: str, block: int) -> int:
     # Many copies of a row all list the same few of them. The jitter spreads their choice.
     if len(copies := np.flatnonzero(lengths[:, -1] == 0)):
         seeker = Seeker(layout, np.broadcast_to(0.0, layout.rows), jitter)
-        found, neighbors = (
-            seeker.seek(block, layout.read_block(block, 0)[0], copies, 2 * jitter, k),
-            neighbors.copy(),
-        )
+        found = seeker.seek(block, layout.read_block(block, 0)[0], copies, 2 * jitter, k)
+        neighbors = neighbors.copy()
         costs[copies], neighbors[copies] = found.distances, found.neighbors
     candidates.propose(block, keys, costs, neighbors)
 
@@ -110,10 +108,8 @@ def bounds(sweeper: Sweeper, candidates: Candidates, prices: str) -> tuple[float
 
 
 def _bounds(candidates: Candidates, prices: str, _: str, block: int) -> list[float]:
-    (u, reach, _spread, keys), rows = (
-        candidates.with_boundary(prices, block),
-        candidates.rows(block),
-    )
+    u, reach, _spread, keys = candidates.with_boundary(prices, block)
+    rows = candidates.rows(block)
     size, b, found = candidates.blocks.size(block), candidates.b, []
     for v in (u, np.minimum(u, reach)):
         rounding = 1e-13 * b * float(np.abs(v[:size]).sum())

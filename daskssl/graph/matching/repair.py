@@ -44,10 +44,8 @@ class _Repair:
 
     def reduced(self, block: int) -> tuple[Array, Array, Array]:
         """Return each entry's local row, its reduced cost, and the narrowest band that holds it."""
-        rows, (u, _, spread, _) = (
-            self.candidates.rows(block),
-            self.candidates.with_boundary(self.prices, block),
-        )
+        rows = self.candidates.rows(block)
+        u, _, spread, _ = self.candidates.with_boundary(self.prices, block)
         ends = self.candidates.ends(block, rows)
         reduced = rows.costs - (u[ends] + u[rows.columns])
         return ends, reduced, np.abs(reduced) / (spread[ends] + spread[rows.columns])
@@ -139,10 +137,8 @@ def _mend(candidates: Candidates, name: str) -> int:
 
 def _apply(candidates: Candidates, old: str, core: str, new: str, block: int) -> None:
     blocks, rows = candidates.blocks, candidates.rows(block)
-    ((changed,),), positions = (
-        blocks.vectors.gather([f"{core}-changes"], block, 1),
-        blocks.positions(block),
-    )
+    ((changed,),) = blocks.vectors.gather([f"{core}-changes"], block, 1)
+    positions = blocks.positions(block)
     pairs = positions[candidates.ends(block, rows)].astype(np.int64) << 32 | positions[rows.columns]
     taken = blocks.read(old, block, 1)[0].copy()
     taken[pairs.searchsorted(changed[:, 0].astype(np.int64) << 32 | changed[:, 1])] ^= True

@@ -63,10 +63,8 @@ def _rescan(
     block: int,
 ) -> int:
     layout, jitter, own = candidates.layout, candidates.jitter, candidates.own(prices, block)
-    (reach, rows), seeker = (
-        _next_reach(own, jitter),
-        Seeker(layout, layout.scratch.get(key, 1)[0], jitter),
-    )
+    reach, rows = _next_reach(own, jitter)
+    seeker = Seeker(layout, layout.scratch.get(key, 1)[0], jitter)
     points, tiles = layout.read_block(block, 0)
     if effort and len(rows):
         found = start_lists(points, rows, reach[rows] + jitter, k)
