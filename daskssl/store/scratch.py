@@ -24,6 +24,7 @@ from daskssl.store.arrays import bytes_of
 from daskssl.store.paths import Place, publishing, unique_name
 
 _ENTRY = struct.Struct("<qqq4sI")  # offset, rows, columns or -1, dtype, CRC-32C
+_FEW = 32
 
 
 class WorkLost(DataError):
@@ -98,9 +99,8 @@ class Scratch:
             return parcel[first : first + count]
         try:
             with (self.path / key).open("rb", buffering=512) as file:
-                end = file.seek(-(first + count) * _ENTRY.size, os.SEEK_END)
-                table = list(_ENTRY.iter_unpack(file.read(count * _ENTRY.size)))
-                return [_read(file, key, end, *entry) for entry in reversed(table)]
+                end, table = _table(file, count, first)
+                return [_read(file, key, end, *entry) for entry in table]
         except (OSError, ValueError, TypeError, SyntaxError, struct.error) as error:
             if is_passing(error):
                 raise
@@ -130,7 +130,26 @@ class Scratch:
 
     def gather(self, keys: Iterable[str], target: int, columns: int) -> Iterator[list[Array]]:
         """Yield what each of `keys` scattered to `target`."""
+        keys = list(keys)
+        if len(keys) > _FEW and isinstance(self.path, Path) and hasattr(os, "posix_fadvise"):
+            for key in keys:
+                _ask_ahead(self.path / key, columns, target * columns)
         return (self.get(key, columns, target * columns) for key in keys)
+
+
+def _table(file: Any, count: int, first: int) -> tuple[int, list[tuple[Any, ...]]]:
+    """Return a place that no array reaches past, and the entries of some arrays."""
+    end = file.seek(-(first + count) * _ENTRY.size, os.SEEK_END)
+    return end, list(_ENTRY.iter_unpack(file.read(count * _ENTRY.size)))[::-1]
+
+
+def _ask_ahead(path: Path, count: int, first: int) -> None:
+    """Have the disk fetch many small pieces at once, which is far quicker than one by one."""
+    with suppress(OSError, ValueError, OverflowError, struct.error), path.open("rb", 0) as file:
+        end, table = _table(file, count, first)
+        (start, *_), (last, rows, columns, kind, _) = table[0], table[-1]
+        stop = min(end, last + rows * abs(columns) * int(kind[2:]))
+        os.posix_fadvise(file.fileno(), start, max(1, stop - start), os.POSIX_FADV_WILLNEED)
 
 
 def _checksum(key: str, data: Array, form: tuple[int, int, bytes]) -> int:
