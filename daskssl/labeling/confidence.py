@@ -40,7 +40,7 @@ def calibrate(share: Array, margin: Array, right: Array) -> Calibration | None:
     """Fit the chance of being right to the lead, by Platt's logistic regression.
 
     A wrong seed misses however clear its lead. A ceiling below 1 accounts for those, and a weak
-    prior for a rising curve keeps one or two misses from flattening it.
+    prior for a curve that rises from a half keeps one or two misses from flattening it.
     """
     from scipy.optimize import minimize
 
@@ -54,7 +54,7 @@ def calibrate(share: Array, margin: Array, right: Array) -> Calibration | None:
     def loss(w: Array) -> float:
         p = (w[2] * expit(w[0] + w[1] * x)).clip(1e-12, 1 - 1e-12)
         fit = target @ np.log(p) + (1 - target) @ np.log1p(-p)
-        return float((w[1] - 1.5) ** 2 / 2 - 30 * np.log(w[2]) - fit)
+        return float(w[0] ** 2 / 8 + (w[1] - 1.5) ** 2 / 2 - 30 * np.log(w[2]) - fit)
 
     bounds = [(None, None), (0, None), (0.5, 1)]
     offset, slope, ceiling = minimize(loss, [-1, 1.5, 0.98], bounds=bounds).x.tolist()
