@@ -71,22 +71,13 @@ def _put_best_first(tally: _Tally, count: int, weights: Array, width: int) -> No
 
 @kernel
 def sweep_sparsely(
-    k: Operator,
-    old: Sparse,
-    b: Seeds,
-    weights: Array,
-    rising: bool,
-    eager: bool,
-    adjoint: Array,
-    new: Sparse,
+    k: Operator, old: Sparse, b: Seeds, weights: Array, rising: bool, adjoint: Array, new: Sparse
 ) -> tuple[Array, Array, Array]:
     """Write x = b + flow · P x into the empty `new`, cut to the best classes after `weights`.
 
     If `rising`, no value falls below its old one. Cutting could make plain sweeps cycle for ever,
-    and rising ones must converge. If `eager`, each row also replaces its `old` one at once, as in
-    Gauss and Seidel's rule, which halves the sweeps. Returns, by class, the squared change and the
-    sum of the uncut values times any `adjoint`; and by row, the change and what was cut, as shares
-    of the row.
+    and rising ones must converge. Returns, by class, the squared change and the sum of the uncut
+    values times any `adjoint`; and by row, the change and what was cut, as shares of the row.
     """
     classes, width, seed = len(weights), new.values.shape[1], 0
     sums, before = np.zeros(classes, np.float32), np.zeros(classes, np.float32)
@@ -124,10 +115,5 @@ def sweep_sparsely(
             change = max(change, step * weights[c])
         for slot in range(width):
             before[max(old.classes[i, slot], 0)] = 0
-            if eager:
-                old.classes[i, slot], old.values[i, slot] = (
-                    new.classes[i, slot],
-                    new.values[i, slot],
-                )
         changes[i], cuts[i] = change / best if best > 1e-32 else np.inf, cuts[i] / (whole or 1.0)
     return totals, changes, cuts

@@ -34,7 +34,6 @@ class _Sweeps:
     rising: bool
     weights: str
     """The key of the factors by which a row ranks its classes."""
-    eager: bool = False
 
     def begin(self, which: str, new: str, block: int) -> None:
         """Sweeping from nothing puts the given values in their rows."""
@@ -62,7 +61,7 @@ class _Sweeps:
         b = (rows[values > 0], classes[values > 0], values[values > 0] * self.gain)
         out = self._empty(len(k.mass))
         (weights,) = blocks.lasting.get(self.weights, 1)
-        totals, changes, cuts = sweep_sparsely(k, old, b, weights, self.rising, self.eager, z, out)
+        totals, changes, cuts = sweep_sparsely(k, old, b, weights, self.rising, z, out)
         blocks.write(new, block, [*out, changes.astype(np.float32), cuts.astype(np.float32)], out)
         return totals, changes
 
@@ -115,7 +114,6 @@ def solve_sparsely(
         sweeper.discard(name)
         name, _ = sweeper.sweep("prepare", partial(sweeps.begin, "seeds"))
 
-    sweeps = replace(sweeps, eager=not stopping.fixed)
     count, residual, fewest, calm_since = 0, 1.0, np.inf, 0
     residuals = []
     while count < stopping.max_iter:
