@@ -190,7 +190,7 @@ def _store(path: Place, values: Array) -> StoredArray:
 
 def _require_disk(job: Job, folder: Place) -> None:
     """The plan's figure is generous, so only a job that is far too large is refused."""
-    if isinstance(folder, Path) and (free := shutil.disk_usage(folder).free) < job.plan.disk / 3:
+    if isinstance(folder, Path) and (free := shutil.disk_usage(folder).free) < job.plan.disk / 4:
         raise BudgetError(
             f"The scores of {len(job.seeds.classes):,} labels on {job.sizes.n:,} nodes need about "
             f"{format_bytes(job.plan.disk)} of disk, and {folder.parent} has {format_bytes(free)} "

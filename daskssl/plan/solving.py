@@ -99,7 +99,8 @@ def plan_solve(resources: Resources, sizes: SolveSizes) -> Plan:
                 + sizes.block_bytes(rows + 1)
                 + sizes.spill(rows) * sizes.entry_bytes
             },
-            disk=sizes.edge_bytes + sizes.vector_bytes(min(sizes.entries, 3 * n)),
+            # A checkpoint may hold on to one more generation of the vectors.
+            disk=sizes.edge_bytes + 3 * sizes.vector_bytes(min(sizes.entries, 3 * n)) // 2,
             seconds=2e-9 * sizes.entries * (columns + 2 * sizes.width + 4),
             largest=TASK_OVERHEAD + fixed + sizes.hub * sizes.hub_bytes,
         )

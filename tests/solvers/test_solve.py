@@ -135,16 +135,16 @@ def test_the_reported_residual_is_the_true_one(load):
 def test_the_coarse_levels_save_iterations(build, monkeypatch):
     from dataclasses import replace
 
-    from daskssl.labeling import propagate
+    from daskssl.labeling import solving
 
     graph, seeds = build(np.random.default_rng(0).random((12_000, 3))), {0: 0, 1: 1, 2: 2}
-    with_levels, prepare = daskssl.propagate(graph, seeds), propagate.prepare
+    with_levels, prepare = daskssl.propagate(graph, seeds), solving.prepare
 
     def without_levels(*arguments, **options):
         problem, report = prepare(*arguments, **options)
         return replace(problem, cells=0, probed=False), report
 
-    monkeypatch.setattr(propagate, "prepare", without_levels)
+    monkeypatch.setattr(solving, "prepare", without_levels)
     plain = daskssl.propagate(graph, seeds)
     assert with_levels.report["iterations"] < 0.6 * plain.report["iterations"]
     np.testing.assert_allclose(with_levels.scores, plain.scores, atol=2e-3)

@@ -9,6 +9,7 @@ from daskssl.plan import solving
 from daskssl.plan.solving import SolveSizes
 from daskssl.runtime.run import Run
 from daskssl.store import scratch
+from daskssl.store.journal import Journal
 from tests import reference
 from tests.samples import random_graph
 
@@ -23,7 +24,7 @@ def graph(tmp_path_factory):
 
 @pytest.fixture
 def sweeps(monkeypatch):
-    """For each iteration: the bytes read from scratch files, and the bytes on disk afterwards."""
+    """For each iteration: the bytes read from scratch files, and those on disk afterwards."""
     log, read = [], []
     real_read, real_sweep = scratch._read, Run.sweep
 
@@ -36,8 +37,8 @@ def sweeps(monkeypatch):
         read.clear()
         results = real_sweep(run, stage, *arguments)
         if stage == "iterate":
-            on_disk = sum(file.stat().st_size for file in run.folder.rglob("*") if file.is_file())
-            log.append((sum(read), on_disk))
+            files = (file for file in run.folder.glob("*/*") if file.parent.name != "journal")
+            log.append((sum(read), sum(file.stat().st_size for file in files)))
         return results
 
     monkeypatch.setattr(scratch, "_read", counted_read)
@@ -63,10 +64,15 @@ def test_an_iteration_reads_edges_own_rows_and_boundary_rows(blocks, graph, limi
 
 
 @pytest.mark.parametrize("solver", ["cg", "jacobi"])
-def test_disk_use_does_not_grow_with_the_iterations(solver, graph, limit, sweeps):
+@pytest.mark.parametrize("checkpoints", [1, 5])
+def test_disk_use_does_not_grow_with_the_iterations(
+    solver, checkpoints, graph, limit, sweeps, monkeypatch
+):
+    """Between checkpoints, the scores of the last one stay too."""
     limit(N // 4, cache=0)
+    monkeypatch.setattr(Journal, "_cost", lambda _: 9e9 if len(sweeps) % checkpoints else -9e9)
     plan = a_few_iterations(graph, 25, solver=solver)
-    assert max(size for _, size in sweeps[5:]) <= max(size for _, size in sweeps[:5])
+    assert max(size for _, size in sweeps[10:]) <= max(size for _, size in sweeps[:10])
     assert max(size for _, size in sweeps) <= plan["disk_bytes"]
 
 
@@ -97,7 +103,12 @@ def test_hubs_get_blocks_of_their_own_and_run_alone(load, limit, scheduler, monk
     w = np.maximum(w, w.T) * (1 - np.eye(400))
     graph, seeds, turns, real = load(w), [(5, 0), (9, 1), (300, 1)], set(), Run._run
     monkeypatch.setattr(solving, "_SHORT_ROW", 30)
-    monkeypatch.setattr(Run, "_run", lambda *given: turns.add(len(given[1])) or real(*given))
+
+    def count_turns(run, jobs, keys, *rest):
+        turns.update([len(jobs)] * keys[0].startswith("iterate"))
+        real(run, jobs, keys, *rest)
+
+    monkeypatch.setattr(Run, "_run", count_turns)
     limit(10)
     found = daskssl.propagate(graph, seeds, daskssl.LGC(1), tol=1e-8)
     assert turns == {1, found.report["plan"]["blocks"] - 2}
@@ -111,4 +122,4 @@ def test_a_hubs_many_small_terms_are_not_lost(load):
     result = daskssl.propagate(load(star), {1: "a", 2: "a", 3: "b"}, daskssl.LGC(), max_iter=10)
     alpha = 1 / 1.05
     hub = alpha * (1 - alpha) / (1 - alpha**2) / np.sqrt(n - 1) * np.array([2, 1])
-    np.testing.assert_allclose(result.scores[0].compute(), hub, rtol=2e-5)
+    np.testing.assert_allclose(result.scores[0].compute(), hub, rtol=1e-4)

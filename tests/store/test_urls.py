@@ -100,6 +100,7 @@ def test_passing_errors_are_ridden_out_and_lasting_ones_resumed(bucket, s3, job_
     expected = listing(f"{bucket}/predictions.parquet")
     s3.fails = lambda _: random.random() < 0.1
     daskssl.run_job(job_on_s3, fresh=True)
+    s3.fails = None
     assert (s3.failed > 10, listing(f"{bucket}/predictions.parquet")) == (True, expected)
 
     s3.fails = lambda request: (
