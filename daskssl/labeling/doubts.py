@@ -27,8 +27,9 @@ def find_doubts(report: dict[str, Any], graph: dict[str, Any]) -> Iterator[str]:
     if unreached := report["counts"]["unreached"]:
         count = graph["components"] - report["seeded_components"]
         yield (
-            f"{count:,} of the graph's {graph['components']:,} components have no seed, so "
-            f"{unreached:,} rows are unreached. Label a row in each: `suggest` lists them."
+            f"There is no seed in {count:,} of the graph's {graph['components']:,} components, "
+            f"which leaves {unreached:,} of the rows unreached. Label a row in each: `suggest` "
+            "lists them."
         )
     mean = 2 * graph["edges"] / graph["nodes"]
     if graph["most_neighbors"] >= max(_LEAST_HUB, _HUB_TIMES * mean):

@@ -70,7 +70,9 @@ class Job:
         for array in (*task.seeds, *(a for a in (task.ties, self.priors) if a is not None)):
             arrays.update(np.ascontiguousarray(array).data)
         settings = self.seeds.classes, self.method._describe(), self.stopping, self.top_k
-        return digest(self.graph._manifest["data"], arrays.hexdigest(), settings, self.balance)
+        return digest(
+            self.graph._manifest["data"], arrays.hexdigest(), settings, repr(self.balance)
+        )
 
     def in_float64(self) -> "Job":
         sizes, stopping = replace(self.sizes, itemsize=8), replace(self.stopping, itemsize=8)
