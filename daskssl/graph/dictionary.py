@@ -24,6 +24,13 @@ from daskssl.runtime.run import Run
 from daskssl.store.scratch import Scratch
 
 _MOST_PARTITIONS = 4096
+SAMPLE_STEP = 64
+
+
+def store_numbers(scratch: Scratch, parcel: str, numbers: Array) -> None:
+    """A sample of their pairs follows them, so that it can be read alone."""
+    pairs = numbers[: len(numbers) // 2 * 2].reshape(-1, 2)
+    scratch.put(f"numbers-{parcel}", [numbers, pairs[::SAMPLE_STEP]])
 
 
 @dataclass(frozen=True)
@@ -98,7 +105,7 @@ class Dictionary:
         numbers, (by_arrival, new) = undeal_numbers(owners, dealt, starts, firsts)
         texts = pa.concat_arrays([from_names(Names(*part[1:])) for part in parts]).take(by_arrival)
         offsets, data = to_names(texts)
-        self.scratch.put(f"numbers-{parcel}", [numbers])
+        store_numbers(self.scratch, parcel, numbers)
         self.scratch.put(f"ids-{parcel}", [offsets[1:].astype(np.int64), data, new])
         return len(texts), len(data)
 

@@ -59,7 +59,8 @@ def _rows(
     scratch: Scratch, spans: list[Span], *, weighted: bool = False
 ) -> Iterator[tuple[int, list[Array]]]:
     first = 0
-    for span in spans:
+    for span, following in pairwise([*spans, spans[0]]):
+        scratch.ask_ahead(following.key, 2 + weighted)
         yield first, [*scratch.get(span.key, 2 + weighted), np.empty(0, np.float32)][:3]
         first += span.rows
 

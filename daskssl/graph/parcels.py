@@ -15,7 +15,7 @@ import pyarrow as pa
 from daskssl.errors import DataError
 from daskssl.formats.edges import Batch, EdgeSource, Log
 from daskssl.formats.tables import Rejects
-from daskssl.graph.dictionary import Dictionary, Numbered
+from daskssl.graph.dictionary import Dictionary, Numbered, store_numbers
 from daskssl.graph.symmetrize import LIGHTEST
 from daskssl.plan.building import PARCEL_UNIT
 from daskssl.runtime.run import Run
@@ -123,6 +123,6 @@ def _read_part(
             del texts
         else:
             ends = np.column_stack([np.concatenate(firsts), np.concatenate(seconds)])
-            dictionary.scratch.put(f"numbers-{key}", [ends.ravel()])
+            store_numbers(dictionary.scratch, key, ends.ravel())
     pa.default_memory_pool().release_unused()
     return sizes, faint, log

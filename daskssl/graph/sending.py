@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from daskssl.graph import symmetrize as joining
+from daskssl.graph.dictionary import SAMPLE_STEP, store_numbers
 from daskssl.graph.parcels import Parcels
 from daskssl.kernels.bits import fingerprint
 from daskssl.kernels.jit import Array
@@ -19,8 +20,9 @@ class _Sender:
     named: bool
 
     def ends(self, parcel: str, step: int = 1) -> Array:
-        (numbers,) = self.scratch.get(f"numbers-{parcel}", 1)
-        numbers = numbers.reshape(-1, 2)[::step]
+        thinned = step > 8 * SAMPLE_STEP
+        (numbers,) = self.scratch.get(f"numbers-{parcel}", 1, int(thinned))
+        numbers = numbers.reshape(-1, 2)[:: step // SAMPLE_STEP if thinned else step]
         return self.scratch.get("rows", 1)[0].take(numbers) if self.named else numbers
 
     def send(self, edges: joining.Edges, item: tuple[int, str, int]) -> tuple[Array, int, int, int]:
@@ -44,7 +46,7 @@ def join_parcels(
     sender, sizes, plan = _Sender(scratch, named), parcels.sizes, run.plan
     if not sizes:
         sizes = {"none": 0}
-        scratch.put("numbers-none", [np.empty(0, np.int32)])
+        store_numbers(scratch, "none", np.empty(0, np.int32))
         scratch.put("weights-none", [np.empty(0, np.float32)])
     starts, step = joining.even_ranges(parcels.nodes, plan.rows), max(1, plan.entries // 400)
     if 2 * sum(sizes.values()) > plan.entries:

@@ -25,6 +25,8 @@ from daskssl.store.paths import Place, publishing, unique_name
 
 _ENTRY = struct.Struct("<qqq4sI")  # offset, rows, columns or -1, dtype, CRC-32C
 _FEW = 32
+_AHEAD = 2**20
+"""Linux heeds only the start of a longer request."""
 
 
 class WorkLost(DataError):
@@ -131,25 +133,27 @@ class Scratch:
     def gather(self, keys: Iterable[str], target: int, columns: int) -> Iterator[list[Array]]:
         """Yield what each of `keys` scattered to `target`."""
         keys = list(keys)
-        if len(keys) > _FEW and isinstance(self.path, Path) and hasattr(os, "posix_fadvise"):
-            for key in keys:
-                _ask_ahead(self.path / key, columns, target * columns)
+        for key in keys if len(keys) > _FEW else ():
+            self.ask_ahead(key, columns, target * columns)
         return (self.get(key, columns, target * columns) for key in keys)
+
+    def ask_ahead(self, key: str, count: int, first: int = 0) -> None:
+        """Have the disk start on what `get` will read. It fetches many pieces faster than one."""
+        if isinstance(self.path, Path) and hasattr(os, "posix_fadvise"):
+            failures = suppress(OSError, ValueError, OverflowError, struct.error)
+            with failures, (self.path / key).open("rb", 0) as file:
+                end, table = _table(file, count, first)
+                (start, *_), (last, rows, columns, kind, _) = table[0], table[-1]
+                stop = min(end, last + rows * abs(columns) * int(kind[2:]))
+                for place in range(start, stop, _AHEAD):
+                    size = min(_AHEAD, stop - place)
+                    os.posix_fadvise(file.fileno(), place, size, os.POSIX_FADV_WILLNEED)
 
 
 def _table(file: Any, count: int, first: int) -> tuple[int, list[tuple[Any, ...]]]:
     """Return a place that no array reaches past, and the entries of some arrays."""
     end = file.seek(-(first + count) * _ENTRY.size, os.SEEK_END)
     return end, list(_ENTRY.iter_unpack(file.read(count * _ENTRY.size)))[::-1]
-
-
-def _ask_ahead(path: Path, count: int, first: int) -> None:
-    """Have the disk fetch many small pieces at once, which is far quicker than one by one."""
-    with suppress(OSError, ValueError, OverflowError, struct.error), path.open("rb", 0) as file:
-        end, table = _table(file, count, first)
-        (start, *_), (last, rows, columns, kind, _) = table[0], table[-1]
-        stop = min(end, last + rows * abs(columns) * int(kind[2:]))
-        os.posix_fadvise(file.fileno(), start, max(1, stop - start), os.POSIX_FADV_WILLNEED)
 
 
 def _checksum(key: str, data: Array, form: tuple[int, int, bytes]) -> int:
