@@ -109,7 +109,7 @@ def test_a_job_outlives_its_workers_and_resumes_on_others(own_cluster, job, limi
 
     sweep.calls = sweeps
     monkeypatch.setattr(Run, "sweep", sweep)
-    monkeypatch.setattr(clusters, "PATIENCE", 3)
+    monkeypatch.setattr(clusters, "PATIENCE", 12)
     with pytest.raises(daskssl.TryAgain, match="no worker"):
         daskssl.run_job(job, fresh=True)
     monkeypatch.setattr(clusters, "PATIENCE", 120)

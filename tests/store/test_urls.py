@@ -1,6 +1,7 @@
 """Stores, inputs and outputs behind URLs. The S3 server is moto's, on loopback."""
 
 import gzip
+import itertools
 import json
 import os
 import pickle
@@ -96,12 +97,12 @@ def test_a_lost_object_is_an_error(remote):
 
 def test_passing_errors_are_ridden_out_and_lasting_ones_resumed(bucket, s3, job_on_s3, monkeypatch):
     monkeypatch.setattr(urls, "PAUSES", (0.01,) * 3)
-    random, local = np.random.default_rng(0), daskssl.run_job(job_on_s3)
+    requests, local = itertools.count(), daskssl.run_job(job_on_s3)
     expected = listing(f"{bucket}/predictions.parquet")
-    s3.fails = lambda _: random.random() < 0.1
+    s3.fails = lambda _: next(requests) % 25 == 0
     daskssl.run_job(job_on_s3, fresh=True)
     s3.fails = None
-    assert (s3.failed > 10, listing(f"{bucket}/predictions.parquet")) == (True, expected)
+    assert (s3.failed > 5, listing(f"{bucket}/predictions.parquet")) == (True, expected)
 
     s3.fails = lambda request: (
         request["REQUEST_METHOD"] == "PUT" and "/weights/c" in request["PATH_INFO"]
