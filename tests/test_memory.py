@@ -28,6 +28,7 @@ def peaks(monkeypatch):
             tracemalloc.reset_peak()
             results = real(run, stage, *arguments, **options)
             peak = tracemalloc.get_traced_memory()[1]
+            stage = run._stage or stage
             found[stage] = max(peak, found.get(stage, [0])[0]), run.plan
             return results
 
@@ -95,6 +96,24 @@ def test_each_stage_stays_under_its_plan(
     for stage, (peak, made) in peaks.items():
         alone = stage in ("order", "repair") and made.largest
         assert peak <= made.driver + max(made.stages.get(stage, made.task), alone), stage
+
+
+def test_folds_and_new_rows_stay_under_their_plans(new_store, limit, peaks):
+    def job(x):
+        graph, seeds = daskssl.build_graph(x, new_store()), {i: i % 10 for i in range(len(x) // 3)}
+        peaks.clear()
+        result = daskssl.propagate(graph, seeds, daskssl.LGC(1), folds=5)
+        daskssl.predict(result, x, new_store().with_suffix(".parquet"))
+
+    small, large = dense(3000, 16), dense(40_000, 16)
+    limit(20_000, cache=0)
+    job(small)
+    tracemalloc.start()
+    job(large)
+    held_out = 48 * 10 * len(large) // 3
+    for stage in ("folds", "iterate", "predict"):
+        peak, made = peaks[stage]
+        assert peak <= made.driver + made.task + held_out, stage
 
 
 WATCH = """

@@ -1,1 +1,1 @@
-"""How good a result is."""
+"""How good a result is, why a row got its label, and what to do next."""

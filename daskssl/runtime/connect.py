@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -34,6 +35,7 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[None]:
             _join(stack, scheduler)
         else:
             count = require_count("workers", workers)
+            stack.callback(_restore, dict(os.environ))  # Nannies set their workers' variables here.
             cluster = LocalCluster(
                 n_workers=count,
                 threads_per_worker=max(1, CPU_COUNT // count),
@@ -44,6 +46,12 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[None]:
             )
             stack.enter_context(Client(stack.enter_context(cluster)))
         yield
+
+
+def _restore(environment: dict[str, str]) -> None:
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment)
 
 
 def _join(stack: ExitStack, scheduler: str) -> None:

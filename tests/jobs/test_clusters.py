@@ -173,3 +173,16 @@ def test_a_scheduler_that_falls_silent_ends_the_job(job, tmp_path, monkeypatch):
         monkeypatch.setattr(Run, "sweep", stop_it)
         with pytest.raises(daskssl.TryAgain, match="gone or silent"):
             daskssl.run_job(job, scheduler=str(tmp_path / "scheduler.json"))
+
+
+def test_a_job_changes_no_global_setting(job):
+    def settings():
+        return (
+            dict(os.environ),
+            dask.config.get("scheduler", None),
+            signal.getsignal(signal.SIGTERM),
+        )
+
+    before = settings()
+    daskssl.run_job(job, workers=1)
+    assert settings() == before

@@ -185,6 +185,17 @@ def test_a_users_file_is_not_taken_for_rejects_or_a_report(name, job):
     assert (job.parent / name).read_text() == '{"exit_code": 0}'
 
 
+@pytest.mark.filterwarnings("ignore:1 bad rows")
+def test_bad_rows_are_listed_on_every_run(job):
+    for name, last in (("seeds", "[evaluate]"), ("gold", "[export]")):
+        edit(job.parent / f"{name}.csv", "\n70,", ",one,too many\n70,")
+        edit(job, last, f"max_bad_rows = 1\nrejects = '{name}.tsv'\n{last}")
+    job.write_text(f"{job.read_text()}page = 'page.html'")
+    for done in ("build label evaluate publish export", ""):
+        assert statuses(job) == done
+        assert all("too many" in (job.parent / f"{n}.tsv").read_text() for n in ("seeds", "gold"))
+
+
 def test_chunks_that_trade_places_are_a_change(job):
     x = np.where(np.arange(1500)[:, None] < 1000, np.load(job.parent / "x.npy"), 0)
     stored = zarr.create_array(job.parent / "x.zarr", data=x, chunks=(500, 6))
