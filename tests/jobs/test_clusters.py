@@ -183,6 +183,7 @@ def test_a_job_changes_no_global_setting(job):
             signal.getsignal(signal.SIGTERM),
         )
 
+    run_job = daskssl.run_job  # threadpoolctl sets a variable of its own when it is imported.
     before = settings()
-    daskssl.run_job(job, workers=1)
+    run_job(job, workers=1)
     assert settings() == before
