@@ -4,7 +4,7 @@ import glob
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from daskssl.store.paths import Place, files_under, locate
 from daskssl.store.urls import Url, redact
 
 _BATCH_BYTES = 2**22
+_MOST_TITLES = 10
 
 
 def find_files(given: Any, role: str) -> list[Place]:
@@ -161,6 +162,8 @@ def open_table(
     text = TextFile.open(path, source, single=single)
     nothing = Rows([pa.array([], pa.string())] * text.width, np.empty(0, np.int64))
     head, names = next(text.read(lambda *_: None, 2**17), nothing), None
+    if text.width == 1 and source.header is not False:
+        text, head = _below_titles(text, head, is_header)
     named = any(isinstance(c, str) and not c.isdigit() for c in [*(source.select or ()), source.id])
     if len(head.lines) and (named or is_header(head) if source.header is None else source.header):
         names, head = [column[0].as_py() for column in head.columns], head.take(slice(1, None))
@@ -170,6 +173,22 @@ def open_table(
         if re.fullmatch(r"Unnamed: 0(\.\d+)?|index|level_0", name) or (i, name) == (0, "")
     )
     return Table(path, text, names, head, source.decimal or _find_decimal(text, head), index=index)
+
+
+def _below_titles(
+    text: TextFile, head: Rows, is_header: Callable[[Rows], bool]
+) -> tuple[TextFile, Rows]:
+    """In a single column a title looks like a row, unless an empty row and a header follow."""
+    for row in np.flatnonzero(np.diff(head.lines[:_MOST_TITLES]) > 1)[:1] + 1:
+        below = head.take(slice(row, None))
+        if is_header(below) and not is_header(head):
+            line = int(below.lines[0])
+            doubt = (
+                f"{text.path}, line {line}: {below.columns[0][0].as_py()!r:.80} was read as the "
+                "header, and what is above it as a title. If they are rows, remove the empty row."
+            )
+            return replace(text, first_line=line, doubts=(*text.doubts, doubt)), below
+    return text, head
 
 
 def has_name(head: Rows, names: Collection[str]) -> bool:

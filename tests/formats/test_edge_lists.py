@@ -137,6 +137,21 @@ def test_a_list_of_nodes_orders_them_and_adds_isolated_ones(new_store, tmp_path)
     assert labels_of(daskssl.propagate(graph, {"NA": "a", "null": "b"}))[:2] == [None, "a"]
 
 
+@pytest.mark.parametrize("title", ["Members\n\n", 'All members\nMarch\n""\n'])
+def test_a_title_above_a_list_of_nodes_is_no_node(new_store, tmp_path, title):
+    nodes = written(tmp_path, f"{title}ID\ncrème\nNA\n7\n007\nnull\n", "nodes.txt")
+    with pytest.warns(UserWarning, match="'ID' was read as the header"):
+        graph = daskssl.import_graph(written(tmp_path, PLAIN), new_store(), nodes=nodes)
+    assert list(graph.ids()) == ["crème", "NA", "7", "007", "null"]
+
+
+@pytest.mark.parametrize("text", ["id\nNA\n\nname\n", "NA\nname\n\n"])
+def test_a_node_may_be_named_like_a_header(new_store, tmp_path, text):
+    nodes = written(tmp_path, f"{text}crème\n7\n007\nnull\n", "nodes.txt")
+    graph = daskssl.import_graph(written(tmp_path, PLAIN), new_store(), nodes=nodes)
+    assert list(graph.ids()) == ["NA", "name", "crème", "7", "007", "null"]
+
+
 def test_integer_ids_stay_integers(new_store):
     graph = daskssl.import_graph(pd.DataFrame({"u": [10**18, 5], "v": [5, -2]}), new_store())
     table = daskssl.propagate(graph, {10**18: "a", -2: "b"}).to_pandas()

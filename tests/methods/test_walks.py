@@ -111,10 +111,12 @@ def test_a_similarity_in_every_form(load, tmp_path):
     graph, seeds, matrix = load(path_graph(9)), {0: "b", 4: "a", 8: "c"}, np.zeros((3, 3))
     matrix[0, 2] = matrix[2, 0] = 0.5
     (tmp_path / "pairs.csv").write_text("label1;label2;similarity\nc;a;0,5\n")
+    (tmp_path / "turned.csv").write_text("similarity,label1,label2\n0.5,c,a\n")
+    files = [tmp_path / "pairs.csv", tmp_path / "turned.csv"]
     frame = pd.DataFrame(matrix, list("abc"), list("abc")).iloc[::-1]
     first, *others = (
         daskssl.propagate(graph, seeds, daskssl.MADDL(form)).scores.compute()
-        for form in (matrix.tolist(), {("a", "c"): 0.5}, tmp_path / "pairs.csv", frame)
+        for form in (matrix.tolist(), {("a", "c"): 0.5}, *files, frame)
     )
     assert all((scores == first).all() for scores in others)
     assert (first != daskssl.propagate(graph, seeds, daskssl.MADDL({})).scores).any()
