@@ -4,6 +4,7 @@
 `open`             Tells the forms apart.
 `source`           The description, `EdgeSource`, with its `EdgeChunk` and `ReadLog`.
 `tables`           Lists of edges between named nodes, and lists of nodes.
+`trailing`         Lists of nodes whose lines end with a comma.
 `columns`          Which columns of such a list are the two nodes and the weight.
 `suspicions`       Signs of two kinds of node, of a header among the edges, and of distances.
 `matrices`         Sparse matrices: in memory, in Dask, in ``.npz`` files and in AnnData.

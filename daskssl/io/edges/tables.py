@@ -1,6 +1,7 @@
 """Lists of edges, with two nodes and perhaps a weight in each row, and lists of nodes."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -12,11 +13,12 @@ from daskssl.io.edges.columns import choose_columns, is_header, warn_of_guesses
 from daskssl.io.edges.networkx import with_weights_for_attributes
 from daskssl.io.edges.source import WEIGHT_ADVICE, EdgeChunk, EdgeSource, ReadLog, is_bad_weight
 from daskssl.io.edges.suspicions import judge_first_row, suspect_two_kinds, warn_of_distances
-from daskssl.io.ids import ID_NAMES, as_text, is_named_after, kind_of_ids, with_type
+from daskssl.io.edges.trailing import without_trailing_separators
+from daskssl.io.ids import ID_NAMES, LIKE_AN_ID, as_text, is_named_after, kind_of_ids, with_type
 from daskssl.io.source import TYPE_MARK, Source
 from daskssl.io.tables.frames import is_frame, open_frame
 from daskssl.io.tables.reader import find_files, name_of, open_table
-from daskssl.io.tables.table import Rows, Table, plain_name
+from daskssl.io.tables.table import HeaderTest, Rows, Table, plain_name
 from daskssl.io.tables.values import is_blank, matches
 from daskssl.kernels.jit import Array
 from daskssl.store.fs import Location
@@ -162,18 +164,36 @@ def _explain_weight(rows: Rows, row: int) -> str:
 
 
 def read_node_list(
-    source: Source, log: ReadLog, edge_types: Sequence[str] | None = None
+    source: Source, log: ReadLog, edge_types: Sequence[str] | None = None, *, removing: bool = False
 ) -> Iterator[pa.Array]:
-    """Yield, as text, the ids in a list of nodes. Each must have one of any `edge_types`."""
+    """Yield, as text, the ids in a list of nodes. Each must have one of any `edge_types`.
+
+    A list for `removing` nodes may be empty, and its column of ids is never guessed.
+    """
     source.refuse(["unlabeled", "max_bad_rows"], "a list of nodes")
+    is_header = (
+        _is_header_of_removal if removing else partial(_is_header_of_nodes, edge_types or ())
+    )
+    tables: Iterable[Table]
     if is_frame(source.path):
-        table: Table = open_frame(source.path, "The table of nodes")
-        yield from _read_nodes(table, source, log, edge_types)
-        return
-    for path in find_files(source.path, "nodes"):
-        is_header = partial(_is_header_of_nodes, edge_types or ())
-        table = open_table(path, source, is_header, allow_single_column=True)
-        yield from _read_nodes(table, source, log, edge_types)
+        tables = [open_frame(source.path, "The table of nodes")]
+    else:
+        paths = find_files(source.path, "remove" if removing else "nodes")
+        tables = (_open_node_list(path, source, is_header, allow_empty=removing) for path in paths)
+    for table in tables:
+        if table.head.size or not removing:
+            column = _column_of_ids(table, source, may_guess=not removing)
+            yield from _read_nodes(table, column, source, log, edge_types)
+
+
+def _open_node_list(
+    path: Location, source: Source, is_header: HeaderTest, *, allow_empty: bool
+) -> Table:
+    """Open one file of a list of nodes. A user who names its separator overrules trailing ones."""
+    adapt = None if source.separator else without_trailing_separators
+    return open_table(
+        path, source, is_header, allow_single_column=True, allow_empty=allow_empty, adapt=adapt
+    )
 
 
 def _is_header_of_nodes(types: Sequence[str], rows: Rows) -> bool:
@@ -184,20 +204,46 @@ def _is_header_of_nodes(types: Sequence[str], rows: Rows) -> bool:
     return rows.starts_with_any(names) or bool(word_above_numbers)
 
 
+def _is_header_of_removal(rows: Rows) -> bool:
+    """As `_is_header_of_nodes`, but a name such as ``doc_id`` counts, unless ids below end so."""
+    for column in rows.columns:
+        is_like_an_id = matches(column, LIKE_AN_ID)
+        if is_like_an_id[0] and not is_like_an_id[1:].any():
+            return True
+    return _is_header_of_nodes((), rows)
+
+
 def _column_names_of(types: Sequence[str]) -> dict[str, str]:
     """Return the type that each name of a column shows, as ``user`` and ``user_id`` do."""
     return {plain_name(name) + suffix: name for name in types for suffix in ("", "_id")}
 
 
-def _read_nodes(
-    table: Table, source: Source, log: ReadLog, edge_types: Sequence[str] | None
-) -> Iterator[pa.Array]:
-    """Yield the column that the user chose, or else the one named like ids, or else the first."""
+def _column_of_ids(table: Table, source: Source, *, may_guess: bool) -> int:
+    """Return the column that the user chose, or else the one named like ids, or else the first."""
     chosen = table.find_all(source.select)[0] if source.select else source.id
-    if chosen is None:
-        column = next((i for i, name in enumerate(table.plain_names) if name in ID_NAMES), 0)
-    else:
-        column = table.find(chosen)
+    if chosen is not None:
+        return table.find(chosen)
+    named = [i for i, name in enumerate(table.plain_names) if name in ID_NAMES]
+    if named or may_guess:
+        return named[0] if named else 0
+    filled = [i for i in range(table.width) if not table.is_padding(i)]
+    candidates = [i for i in filled if re.search(LIKE_AN_ID, table.names[i])]
+    candidates = candidates or [i for i in filled if i not in (*table.index, *table.partitions)]
+    if len(candidates or filled) > 1:
+        raise DataError(
+            f"{table.describe_columns()}, and it is unclear which holds the ids. Give one id a "
+            "row, name their column 'id', or choose it with Source(…, id=column)."
+        )
+    column = (candidates or filled or [0])[0]
+    if table.head.columns[column].type == pa.bool_():
+        raise DataError(f"{table.name} holds booleans. Give the ids that they select.")
+    return column
+
+
+def _read_nodes(
+    table: Table, column: int, source: Source, log: ReadLog, edge_types: Sequence[str] | None
+) -> Iterator[pa.Array]:
+    """Yield the ids in one column of a table."""
     log.id_kinds.add(kind_of_ids(table.head.columns[column], table.name))
     node_type = source.single_type("a list of nodes")
     if node_type:

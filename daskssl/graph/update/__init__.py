@@ -1,0 +1,1 @@
+"""Updates a stored graph with new, changed and removed rows or edges."""
