@@ -95,6 +95,8 @@ class PlannedLabeling:
         arrays = [*problem.seeds, *self.procedure.defining_arrays()]
         if problem.priors is not None:
             arrays.append(problem.priors)
+        if self.seeds.checked is not None:  # The result keeps these, though no score changes.
+            arrays.append(self.seeds.checked)
         contents = hashlib.sha256()
         for array in arrays:
             contents.update(np.ascontiguousarray(array).data)

@@ -174,9 +174,14 @@ def _label(run: Run, labeling: PlannedLabeling, checks: Checks, folder: Location
     if held:
         report["warnings"] += sampling_warnings(graph, seeds.rows)
 
-    checked = (held.guesses, suspicion(held)) if held else ()
+    judged = (held.guesses, suspicion(held)) if held else ()
     seed_results = SeedResults.write(
-        folder, seeds.rows, seeds.class_numbers, *checked, weights=seeds.weights
+        folder,
+        seeds.rows,
+        seeds.class_numbers,
+        *judged,
+        weights=seeds.weights,
+        checked=seeds.checked,
     )
     linear = StoredRule.write(folder, scored.linear_rule) if scored.linear_rule else None
     return ResultStore(

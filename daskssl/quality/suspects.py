@@ -9,6 +9,7 @@ from daskssl.defaults import LISTED_ROWS
 from daskssl.errors import UsageError, require_count
 from daskssl.io.ids import take_ids
 from daskssl.io.predictions import dictionary_column, to_pandas
+from daskssl.io.seeds.reviews import CHECKED
 from daskssl.labeling.result import Result, result_store
 from daskssl.labeling.selection.node_types import has_type, require_type
 from daskssl.labeling.tables import TableOptions
@@ -27,7 +28,9 @@ def suspects(
 ) -> "pandas.DataFrame":
     """Rank the seeds that are probably wrong.
 
-    A seed is listed if it gets a label that is not its own when it is held out.
+    A seed is listed if it gets a label that is not its own when it is held out, unless it was
+    given as checked. Mend the wrong labels in the list, tick the right ones in its column
+    ``checked``, and give it as more seeds after the others.
 
     Parameters
     ----------
@@ -42,7 +45,7 @@ def suspects(
     -------
     pandas.DataFrame
         The columns are ``id``; the seed's ``label``; the label that it gets when it is held out,
-        ``suggested``; and the ``doubt`` by which the rows descend.
+        ``suggested``; the ``doubt`` by which the rows descend; and an empty ``checked``.
 
     Raises
     ------
@@ -81,7 +84,10 @@ def suspect_table(
     suspicion = seeds.suspicion.read()
 
     got_an_own_label = np.isin(rows, rows[guesses == given])
-    contradicted = np.flatnonzero((guesses >= 0) & ~got_an_own_label)
+    is_suspect = (guesses >= 0) & ~got_an_own_label
+    if seeds.checked:
+        is_suspect &= seeds.checked.read() == 0
+    contradicted = np.flatnonzero(is_suspect)
     if only:
         contradicted = contradicted[has_type(take_ids(store.ids, rows[contradicted]), [only])]
     worst_first = np.argsort(-suspicion[contradicted], kind="stable")
@@ -93,6 +99,7 @@ def suspect_table(
             "label": dictionary_column(given[listed], labels),
             "suggested": dictionary_column(guesses[listed], labels),
             "doubt": suspicion[listed],
+            CHECKED: pa.nulls(len(listed), pa.string()),
         }
     )
     return TableOptions(only=only, carry=carry).finish_list(store, table)

@@ -244,6 +244,8 @@ class SeedResults:
     """After folds, how strongly the other seeds contradict this label."""
     weights: StoredArray | None = None
     """It is missing if all are 1, and from results of daskssl 0.1.0."""
+    checked: StoredArray | None = None
+    """Whether a person has marked the seed as checked. It is missing if none is."""
 
     @classmethod
     def write(
@@ -255,6 +257,7 @@ class SeedResults:
         suspicion: Array | None = None,
         *,
         weights: Array,
+        checked: Array | None = None,
     ) -> "SeedResults":
         return cls(
             _write_array(folder / "seed_rows", rows),
@@ -262,6 +265,9 @@ class SeedResults:
             None if guesses is None else _write_array(folder / "seed_guesses", guesses),
             None if suspicion is None else _write_array(folder / "seed_doubts", suspicion),
             None if (weights == 1).all() else _write_array(folder / "seed_weights", weights),
+            None
+            if checked is None
+            else _write_array(folder / "seed_checked", checked.view(np.uint8)),
         )
 
     @classmethod
@@ -273,11 +279,13 @@ class SeedResults:
             guesses,
             suspicion,
             arrays.get("seed_weights"),
+            arrays.get("seed_checked"),
         )
 
     def by_name(self) -> dict[str, StoredArray]:
         """Return the arrays by their names in the format."""
-        return _by_name(self.rows, self.classes, self.guesses, self.suspicion, self.weights)
+        optional = self.guesses, self.suspicion, self.weights, self.checked
+        return _by_name(self.rows, self.classes, *optional)
 
 
 def _write_array(path: Location, values: Array) -> StoredArray:

@@ -15,6 +15,7 @@ unlabeled rows, which is all that gold labels need. `read.read_seeds` then match
 `single_column`    Whether a single column is a list of ids, or a label for each node.
 `arrays`           Whether the entries of an array go by row or by id.
 `labels`           Warnings about labels that are probably not meant as classes of their own.
+`reviews`          Filled-in lists and ticked rows, which correct earlier labels.
 `conflicts`        What becomes of a node that is listed with several labels.
 =================  =========================================================================
 """

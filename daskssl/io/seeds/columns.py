@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from daskssl.errors import DataError, UsageError
 from daskssl.io.ids import ID_NAMES, LIKE_AN_ID, without_idle_partitions
+from daskssl.io.seeds.reviews import CHECKED
 from daskssl.io.source import Source
 from daskssl.io.tables.table import Rows, Table, plain_name
 from daskssl.io.tables.values import is_blank, is_number, is_text, matches, plain
@@ -184,6 +185,11 @@ def choose_by_name(table_name: str, header: Sequence[object], noun: str) -> list
     names = [plain_name(cell) for cell in header]
     if names == ["0", "1", "2"]:  # These are pandas's names for unnamed columns.
         return [0, 1, 2]
+    besides_ticks = [column for column, name in enumerate(names) if name != CHECKED]
+    besides_weights = [c for c in besides_ticks if names[c] not in ROLE_NAMES["weight"]]
+    if CHECKED in names and len(besides_weights) >= 2:  # Otherwise it is the label.
+        chosen = choose_by_name(table_name, [header[column] for column in besides_ticks], noun)
+        return [besides_ticks[column] for column in chosen]
     columns = {}
     for role, known_names in role_names(noun).items():
         present = [name for name in known_names if name in names]

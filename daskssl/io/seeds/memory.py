@@ -12,6 +12,7 @@ from daskssl.errors import DataError
 from daskssl.exports import imported
 from daskssl.io.features.arrays import require_array_like
 from daskssl.io.ids import ID_NAMES
+from daskssl.io.seeds import reviews
 from daskssl.io.seeds.columns import choose_by_name, refuse_indicators, role_names
 from daskssl.io.seeds.content import Content
 from daskssl.io.seeds.files import from_tables
@@ -105,7 +106,27 @@ def _from_pandas(name: str, frame: Any, noun: str) -> SeedTable:
                 "holds the ids. Name that column id, or call rename_axis('id')."
             )
     columns = choose_by_name(name, list(frame.columns), noun)
-    return _from_columns(name, [frame.iloc[:, column] for column in columns], noun)
+    table = _from_columns(name, [frame.iloc[:, column] for column in columns], noun)
+    return _with_marks(table, frame, columns) if name == "seeds" else table
+
+
+def _with_marks(table: SeedTable, frame: Any, columns: list[int]) -> SeedTable:
+    """Add what a DataFrame says of its seeds as a review. `table` has the `columns` of it."""
+    names = [plain_name(column) for column in frame.columns]
+    is_own_list = reviews.is_own_list(names)
+    column = reviews.find_ticks(names, columns)
+    ticks = None
+    if column is not None:
+        labeled = ~is_blank(_to_arrow(table.name, "label", frame.iloc[:, columns[1]]))
+        cells = frame.iloc[labeled, column].astype("string")  # People mix True, 1 and "x".
+        ticks = plain(pa.array(cells, pa.string(), from_pandas=True))
+    marks, warnings = reviews.mark_rows(
+        table.name, len(table.ids), ticks, is_review=is_own_list, weighted=len(columns) == 3
+    )
+    warnings += reviews.warn_of_guess(table.name, names[columns[1]])
+    if is_own_list and not len(table.ids):
+        warnings.append(reviews.warn_of_blank_list("A DataFrame among the seeds"))
+    return replace(table, marks=marks, is_own_list=is_own_list, warnings=tuple(warnings))
 
 
 def from_array(name: str, array: Any, content: Content) -> SeedTable:

@@ -22,14 +22,15 @@ from daskssl.io.seeds.content import LABELS, Content
 from daskssl.io.seeds.files import from_element, from_tables
 from daskssl.io.seeds.labels import warn_of_labels
 from daskssl.io.seeds.memory import as_numpy, from_array, from_memory
-from daskssl.io.seeds.several import from_several
+from daskssl.io.seeds.reviews import apply_reviews
+from daskssl.io.seeds.several import from_several, is_list_of_seeds
 from daskssl.io.seeds.single_column import (
     follow_numeric_ids,
     ids_in_memory,
     settle_single_column,
 )
 from daskssl.io.seeds.table import SeedTable, find_unlabeled
-from daskssl.io.several import is_list_of_tables, is_plainly_list_of_inputs
+from daskssl.io.several import is_list_of_tables
 from daskssl.io.source import Source, as_source
 from daskssl.io.tables.dialect import report_dialects
 from daskssl.io.tables.frames import is_frame
@@ -60,6 +61,8 @@ class Seeds:
     report: dict[str, Any]
     """This is what the result's report says of the seeds."""
     warnings: list[str]
+    checked: Array | None = None
+    """If a person has marked any seeds as checked, this flags all their entries."""
 
     @property
     def several_labels(self) -> bool:
@@ -79,7 +82,8 @@ def read_seeds(
     """Read seeds for a graph of this many `nodes`, whose `ids` are None if it only numbers them.
 
     Seeds that are not in the graph are left out with a warning. A pair of an id and a label that
-    repeats keeps its largest weight, and `conflicts` settles an id with several labels.
+    repeats keeps its largest weight. A review replaces a node's earlier labels, and `conflicts`
+    settles an id that still has several.
     `in_order_of_edges` says that the graph's rows follow a list of edges, as an array seldom does.
     """
     source = as_source(given)
@@ -97,11 +101,17 @@ def read_seeds(
     known = rows >= 0
     rows = rows[known]
     classes, class_numbers = _number_classes(table.labels.filter(known), table.name)
-    settled = settle_conflicts(conflicts, table.name, ids, rows, class_numbers, classes)
-    rows = rows[settled.kept]
-    weights = table.weights[known][settled.kept]
+    marks = table.row_marks().take(known)
+    stands, weights = apply_reviews(rows, class_numbers, table.weights[known], marks)
+    settled = settle_conflicts(
+        conflicts, table.name, ids, rows[stands], class_numbers[stands], classes
+    )
+    stands[stands] = settled.kept
+    corrected_rows = np.unique(rows[~stands])
+    checked_rows = np.unique(rows[stands & marks.checked])
+    rows, weights = rows[stands], weights[stands]
     # A class is gone if later rows have overruled all of its seeds.
-    remaining, class_numbers = np.unique(class_numbers[settled.kept], return_inverse=True)
+    remaining, class_numbers = np.unique(class_numbers[stands], return_inverse=True)
     kept = _heaviest_of_each_pair(rows, class_numbers, weights)
     report = {
         "seeds_by_class": np.bincount(class_numbers[kept]).tolist(),
@@ -109,6 +119,8 @@ def read_seeds(
         "unknown_seed_ids": unknown_ids,
         "repeated_seeds": len(rows) - len(kept),
         "seeds_with_several_labels": settled.conflicting_nodes,
+        "corrected_seeds": len(corrected_rows),
+        "checked_seeds": len(checked_rows),
         "unlabeled_seed_rows": 0 if table.by_row_number else table.given_rows - len(table.ids),
         **report_dialects([table.dialect]),
     }
@@ -119,6 +131,7 @@ def read_seeds(
         [classes[number] for number in remaining.tolist()],
         report,
         warnings + settled.warnings,
+        np.isin(rows[kept], checked_rows) if len(checked_rows) else None,
     )
 
 
@@ -214,7 +227,7 @@ def read_labeled(
     """
     source = as_source(given)
     node_type = source.single_type(f"the {role}")
-    may_list_ids = not (source.select or is_plainly_list_of_inputs(source.path))
+    may_list_ids = not (source.select or is_list_of_seeds(source.path))
     table = ids_in_memory(as_numpy(source.path), source, role, nodes) if may_list_ids else None
     table = table or read_table(source, role, budget, LABELS, named=named)
     if table.has_named_ids:
@@ -231,15 +244,15 @@ def read_labeled(
     keep = (table.weights > 0) & ~is_unlabeled
     if not keep.any():
         what = "seeds" if role == "seeds" else "labels"
-        raise DataError(f"{table.name} has no {what}. Give at least one node a label.")
-    ids = table.ids.filter(keep)
-    labels = labels.filter(keep)
-    warnings += warn_of_labels(table.name, role, labels, source.unlabeled)
+        remedy = "Give at least one node a label"
+        if table.is_own_list:
+            remedy = "Fill in its column label: the column predicted is daskssl's own guess"
+        raise DataError(f"{table.name} has no {what}. {remedy}.")
+    table = table.filter(keep)
+    warnings += warn_of_labels(table.name, role, table.labels, source.unlabeled)
     return replace(
         table,
-        ids=with_type(as_text(ids), node_type) if node_type else ids,
-        labels=labels,
-        weights=table.weights[keep],
+        ids=with_type(as_text(table.ids), node_type) if node_type else table.ids,
         warnings=(*table.warnings, *warnings),
         by_row_number=by_row_number,
     )
@@ -251,10 +264,10 @@ def read_table(
     """Hand a source to the reader of its form."""
     if source.id is False or source.id == "index":  # The caller settles those, for an array.
         source = replace(source, id=None)
-    is_list = is_plainly_list_of_inputs(source.path)
+    is_list = is_list_of_seeds(source.path)
     if is_list and not is_list_of_tables(source.path):
         read = partial(read_table, role=role, budget=budget, content=content, named=named)
-        return from_several(source, role, read)
+        return from_several(source, role, read, named=named)
     if is_list or (is_frame(source.path) and (source.select or source.id is not None)):
         return from_tables(source, role, budget, content, ids_are_numbers=not named)
     selection = open_element(source, role)

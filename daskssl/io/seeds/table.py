@@ -1,13 +1,14 @@
 """The table that seeds of every form become, and the rules for its weights and labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daskssl.io.seeds.reviews import Marks
 from daskssl.io.tables.dialect import DialectReport
 from daskssl.io.tables.values import is_text, to_numbers
 from daskssl.kernels.jit import Array
@@ -43,6 +44,24 @@ class SeedTable:
     """The ids are only the 0, 1, 2 that pandas gives a Series by default."""
     is_list: bool = False
     """The input only listed ids, so the one label is none of the user's."""
+    marks: Marks | None = None
+    """Only tables have these."""
+    is_own_list: bool = False
+    """The input was only lists that `suggest` or `suspects` wrote."""
+
+    def row_marks(self) -> Marks:
+        """Return the marks of the rows, which are all blank if the input could have none."""
+        return Marks.none(len(self.ids)) if self.marks is None else self.marks
+
+    def filter(self, keep: Array) -> "SeedTable":
+        """Return the table of the flagged rows."""
+        return replace(
+            self,
+            ids=self.ids.filter(keep),
+            labels=self.labels.filter(keep),
+            weights=self.weights[keep],
+            marks=None if self.marks is None else self.marks.take(keep),
+        )
 
 
 def is_bad_weight(weights: Array) -> Array:

@@ -32,7 +32,7 @@ from daskssl.store.fs import is_path
 from daskssl.store.graph import StoredIds
 
 _SUFFIX = "_carried"
-_RESERVED = (*ID_NAMES, "label", "weight", "weights")
+_RESERVED = (*ID_NAMES, "label", "weight", "weights", "checked")
 """A list of suggestions is given back as seeds, whose reader looks for these names."""
 _SHOWN_IDS = 3
 _ROW_BYTES = 64
