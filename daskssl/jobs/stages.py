@@ -13,6 +13,7 @@ from daskssl.jobs.ledger import Ledger
 from daskssl.labeling.planning import PlannedLabeling
 from daskssl.labeling.result import Result
 from daskssl.labeling.running import run_labeling
+from daskssl.labeling.selection.realignment import starting_from_any
 from daskssl.options.graphs import GraphRequest
 from daskssl.options.labeling import LabelRequest
 from daskssl.runtime.lifetime import RunOptions
@@ -75,7 +76,8 @@ def make_result(
     """Label the graph, unless the published result has the same graph, seeds and options.
 
     A new result, and the work that could resume its solve, last until `keep_until` closes. With
-    `warm_start`, the solve starts from the published scores where it can.
+    `warm_start`, the solve starts from the published scores where it can, even if those are on
+    an earlier graph.
     """
     labeling = _plan(request, graph, run_options.memory)
     keys = result_keys(labeling, request.checks, ledger.contents_of)
@@ -124,8 +126,6 @@ def _plan(request: LabelRequest, graph: Graph, memory: str | int | None) -> Plan
 def _start_from_published(labeling: PlannedLabeling, store: Location) -> PlannedLabeling | None:
     """Return the labeling that starts from the published scores, or None if they do not suit it."""
     with suppress(DataError):
-        published = ResultStore.open(store)
-        if published.is_result_on(labeling.graph):
-            warm = labeling.starting_from(published)
-            return warm if warm.problem.earlier else None
+        warm = starting_from_any(labeling, ResultStore.open(store))
+        return warm if warm.problem.earlier else None
     return None

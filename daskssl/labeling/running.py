@@ -22,6 +22,7 @@ from daskssl.labeling.options import Checks
 from daskssl.labeling.planning import PlannedLabeling
 from daskssl.labeling.result import Result
 from daskssl.labeling.scoring import Scored, Scoring, score_by_propagation
+from daskssl.labeling.selection.realignment import realign
 from daskssl.labeling.validation.accuracy import held_out_report
 from daskssl.labeling.validation.calibration import (
     calibrated,
@@ -142,7 +143,7 @@ def _label(run: Run, labeling: PlannedLabeling, checks: Checks, folder: Location
         _require_disk(labeling, run.folder)
     graph, seeds = labeling.graph, labeling.seeds
     ids = graph.graph.ids.copied_into(folder) if graph.graph.ids else None
-    scored = score(run, labeling, checks)
+    scored = score(run, realign(run, labeling), checks)
     solved, held, balancing = scored.solved, scored.held, scored.balancing
 
     relative = len(solved.weights) > 1 and labeling.procedure.scores_are_shares

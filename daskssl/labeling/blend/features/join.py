@@ -1,28 +1,20 @@
-"""Matches the ids of a caller's table to the graph's nodes, with neither held by one task.
-
-Both go through one dictionary of names, the graph's first. So a name's number there is its row
-number, and a number past the graph's rows shows an unknown id.
-"""
+"""Matches the ids of a caller's table to the graph's nodes, which must each have one row there."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from daskssl.errors import DataError
-from daskssl.graph.ingest.dictionary import Dictionary, Encoding
-from daskssl.io.ids import as_text, read_ids, take_ids
-from daskssl.runtime.partition import cut_by_rows
+from daskssl.io.ids import as_text, take_ids
+from daskssl.labeling.selection.id_join import IdJoin, Matches, NodeList
 from daskssl.runtime.run import Run
 from daskssl.runtime.scratch.dataset import ArrayDataset
 from daskssl.store.graph import StoredGraph
 
-_ID_BYTES = 32
-"""An id is expected to be this long, when the dictionary is planned."""
 _CHUNK_IDS = 2**18
 _SHOWN = 5
 
@@ -44,40 +36,30 @@ class _Mismatches(NamedTuple):
 class Join:
     """Tasks `send` the ids of the table's chunks, and then the driver calls `finish`."""
 
-    graph: StoredGraph
-    dictionary: Dictionary
+    id_join: IdJoin
 
     @classmethod
     def open(cls, run: Run, graph: StoredGraph) -> Self:
-        scratch = run.scratch("join", 0)
-        return cls(graph, Dictionary.planned(scratch, run.plan, 2 * _ID_BYTES * graph.nodes))
+        nodes = NodeList(graph.ids, graph.nodes)
+        return cls(IdJoin.open(run, nodes, sought=nodes))
 
     def send(self, chunk: int, ids: pa.Array) -> None:
-        self.dictionary.scatter(chunk, as_text(ids))
+        self.id_join.send(chunk, ids)
 
     def finish(self, run: Run, chunks: Sequence[int], name: str, out: ArrayDataset) -> None:
         """Write each chunk's row numbers to `out`, or refuse the table that is called `name`."""
-        bounds = list(pairwise(cut_by_rows(self.graph.nodes, _CHUNK_IDS).tolist()))
-        graph_parts = run.map("join", self._send_graph_ids, bounds)
-        encoding = self.dictionary.encode(run, [*graph_parts, *chunks])
-        row_by_code = encoding.broadcast_row_numbers(run)
-        assert row_by_code is not None  # Only integers are their own codes.
-        task = partial(self._write_rows, encoding, row_by_code, chunks)
-        (mismatches,) = run.map("join", task, [out])
-        encoding.drop_codes()
+        matches = self.id_join.finish(run, chunks, _CHUNK_IDS)
+        (mismatches,) = run.map("join", partial(self._write_rows, matches, chunks), [out])
+        matches.drop()
         if any(mismatch.count for mismatch in mismatches):
-            raise _refusal(name, self.graph.nodes, mismatches)
-
-    def _send_graph_ids(self, bounds: tuple[int, int]) -> str:
-        part = f"graph-{bounds[0]}"
-        self.dictionary.scatter(part, as_text(read_ids(self.graph.ids, *bounds)))
-        return part
+            raise _refusal(name, self.id_join.nodes.rows, mismatches)
 
     def _write_rows(
-        self, encoding: Encoding, by_code: ArrayDataset, chunks: Sequence[int], out: ArrayDataset
+        self, matches: Matches, chunks: Sequence[int], out: ArrayDataset
     ) -> _Mismatches:
         """Turn each chunk's codes into row numbers, and note which nodes are named how often."""
-        n, row_by_code = self.graph.nodes, by_code.read()
+        ids, n = self.id_join.nodes
+        encoding, row_by_code = matches.encoding, matches.row_by_code.read()
         times_named = np.zeros(n, np.uint8)  # It stops at 2.
         unknown: list[str] = []
         for chunk in chunks:
@@ -89,9 +71,7 @@ class Join:
 
         def nodes_named(times: int) -> _Mismatch:
             rows = np.flatnonzero(times_named == times)
-            return _Mismatch(
-                len(rows), as_text(take_ids(self.graph.ids, rows[:_SHOWN])).to_pylist()
-            )
+            return _Mismatch(len(rows), as_text(take_ids(ids, rows[:_SHOWN])).to_pylist())
 
         return _Mismatches(nodes_named(0), _Mismatch(encoding.count - n, unknown), nodes_named(2))
 
