@@ -29,6 +29,8 @@ from daskssl.labeling.propagate import propagate as propagate
 from daskssl.labeling.result import Result as Result
 from daskssl.labeling.result import open_result as open_result
 from daskssl.methods.base import Method as Method
+from daskssl.quality.comparison.compare import Comparison as Comparison
+from daskssl.quality.comparison.compare import compare as compare
 from daskssl.quality.evaluate import evaluate as evaluate
 from daskssl.quality.explain import explain as explain
 from daskssl.quality.page import write_report as write_report

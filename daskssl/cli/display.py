@@ -198,16 +198,44 @@ def job_lines(report: Report) -> Lines:
         lines[name] = f"{stage['status']}, {stage['seconds']:.1f} s, at most {peak}"
         for measure, gate in stage.get("gates", {}).items():
             lines[measure] = _gate_line(gate)
+    if changes := report.get("changes"):
+        counts = changes["counts"]
+        lines["changes"] = (
+            f"{_changed_line(changes)}; {counts['added']:,} added, {counts['removed']:,} removed"
+        )
     return lines
 
 
 def _gate_line(gate: Report) -> str:
     """Say what a gate found and asked for, and any baseline that keeps it from being met."""
     found = "not measured" if gate["found"] is None else f"{gate['found']:.2%}"
+    if "most" in gate:
+        line = f"{found}, and the gate allows {gate['most']:.2%}"
+        return f"{line}; {gate['waived']}" if "waived" in gate else line
     line = f"{found}, and the gate is at {gate['least']:.2%}"
     if "unbeaten_baseline" in gate:
         line += f"; the majority baseline of {gate['unbeaten_baseline']:.2%} is not clearly beaten"
     return line
+
+
+def comparison_lines(report: Report) -> Lines:
+    """Summarize what `compare` counted."""
+    counts = report["counts"]
+    lines: Lines = {
+        "rows": f"{report['old_rows']:,} before, {report['new_rows']:,} now",
+        "changed": _changed_line(report),
+    }
+    for name in ("newly_labeled", "no_longer_labeled"):
+        if report[name]:
+            lines[f"  {name.replace('_', ' ')}"] = f"{report[name]:,}"
+    return lines | {"added": f"{counts['added']:,}", "removed": f"{counts['removed']:,}"}
+
+
+def _changed_line(report: Report) -> str:
+    """Say how many of the rows that two results share have changed label."""
+    changed, unchanged = report["counts"]["changed"], report["counts"]["unchanged"]
+    share = report["changed_share"]
+    return f"{changed:,} of {changed + unchanged:,} rows have another label ({share:.2%})"
 
 
 def evaluation_lines(report: Report) -> Lines:

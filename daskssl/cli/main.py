@@ -8,6 +8,7 @@ import daskssl
 from daskssl.cli.building import build, import_, match
 from daskssl.cli.checking import evaluate, explain, predict, report, suggest, suspects, tune
 from daskssl.cli.classifying import classify
+from daskssl.cli.comparing import compare
 from daskssl.cli.display import graph_lines, job_lines, result_lines, show
 from daskssl.cli.failures import CommandGroup
 from daskssl.cli.flags import command
@@ -72,7 +73,7 @@ def verify(store: str, as_json: bool) -> None:
 
 
 _MAKING = [demo, classify, build, import_, label, regress]
-_CHECKING = [evaluate, tune, report, suspects, suggest, explain, predict]
+_CHECKING = [evaluate, compare, tune, report, suspects, suggest, explain, predict]
 
 
 @click.group(

@@ -102,6 +102,11 @@ def table_key(generation: str, table: TableOptions, carried_contents: str | None
     return stable_digest(generation, {k: v for k, v in given.items() if v is not None})
 
 
+def changes_key(generation: str, only: str | None) -> str:
+    """Return the key of the exported changes, which are published with their result."""
+    return stable_digest(generation, "changes", only)
+
+
 def page_key(
     generation: str, gold_contents: str, only: str | None, carried_contents: str | None
 ) -> str:

@@ -39,17 +39,24 @@ class Export:
     out: Location | None = None
     """The table of predictions goes here."""
     page: Location | None = None
+    changes: Location | None = None
+    """The table of the rows that differ from the result before goes here."""
     table: TableOptions = field(default_factory=TableOptions)
 
     @classmethod
     def from_options(cls, given: Given) -> Self:
         """Check the ``[export]`` section, and that its files could be written."""
         export = fill(cls, given, table=fill(TableOptions, given, carry=make_carry(given)))
-        if export.out:
-            check_export(export.out, overwrite=True)
+        for table in filter(None, (export.out, export.changes)):
+            check_export(table, overwrite=True)
         if export.page:
             check_output(export.page, overwrite=True, suffixes=PAGE_SUFFIXES)
         return export
+
+    @property
+    def files(self) -> list[Location]:
+        """The paths that are to be written."""
+        return [file for file in (self.out, self.changes, self.page) if file]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +74,8 @@ class Job:
     gold: Source | None
     gates: dict[str, float]
     """The result is published only if each of these measures is at least as large."""
+    max_changed: float | None
+    """Nor is it published if a larger share of the labels differ from the published ones."""
     export: Export
     rejects: list[Location]
     """These files will list the bad rows of the inputs."""
@@ -149,6 +158,7 @@ def _make_job(job_file: Location, sections: Sections) -> Job:
         warm_start=label.get("warm_start", keys_of("label")["warm_start"].default),
         gold=make_source(evaluate["gold"], evaluate) if "gold" in evaluate else None,
         gates=gates,
+        max_changed=_share(evaluate, "max_changed") if "max_changed" in evaluate else None,
         export=Export.from_options(sections["export"]),
         rejects=[table[key] for _, table, key in _path_keys(sections) if key == "rejects"],
     )
@@ -188,16 +198,19 @@ def _make_graph_request(sections: Sections) -> GraphRequest | None:
 
 def _make_gates(evaluate: Given) -> dict[str, float]:
     """Return the least share that each ``min_MEASURE`` key allows, by its measure."""
-    gates = {}
-    for key in keys_of("evaluate"):
-        if key.startswith("min_") and key in evaluate:
-            share = require_number(key, evaluate[key], least=0)
-            if share > 1:
-                raise UsageError(
-                    f"{key} is {evaluate[key]}. Give a share between 0 and 1, such as 0.9."
-                )
-            gates[key.removeprefix("min_")] = share
-    return gates
+    keys = [key for key in keys_of("evaluate") if key.startswith("min_") and key in evaluate]
+    return {key.removeprefix("min_"): _share(evaluate, key) for key in keys}
+
+
+def _share(evaluate: Given, key: str) -> float:
+    """Return the value of a gate's key, which must lie between 0 and 1."""
+    share = require_number(key, evaluate[key], least=0)
+    if share > 1:
+        example = 0.9 if key.startswith("min_") else 0.1
+        raise UsageError(
+            f"{key} is {evaluate[key]}. Give a share between 0 and 1, such as {example}."
+        )
+    return share
 
 
 class _UsedPath(NamedTuple):

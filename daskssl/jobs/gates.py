@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from daskssl.errors import GateFailed
+from daskssl.jobs.changes import Compared
 from daskssl.jobs.report import Report
 from daskssl.store.fs import Location
 
@@ -30,9 +31,29 @@ def measure_gates(gates: Mapping[str, float], result: Report, evaluation: Report
     return measured
 
 
+def measure_change(most: float, compared: Compared | None, *, accepted: bool) -> Report:
+    """Return the ``most`` that may change, the share ``found``, and why it may be ``waived``.
+
+    `compared` is None if the result is the published one, which has passed or been accepted before.
+    """
+    gate: Report = {"most": most, "found": None}
+    if compared is None:
+        return gate | {"waived": "the result is published already"}
+    if compared.changes:
+        gate["found"] = compared.changes.report["changed_share"]
+    elif compared.failure:
+        gate["failure"] = compared.failure
+    else:
+        return gate | {"waived": "there is no earlier result"}
+    return gate | {"waived": "the changes were accepted"} if accepted else gate
+
+
 def require_passed(measured: Report, store: Location) -> None:
     """Raise `GateFailed` at the first gate that is not met. What was not measured counts as 0."""
     for measure, gate in measured.items():
+        if "most" in gate:
+            _require_few_changes(gate, store)
+            continue
         found = gate["found"]
         if "unbeaten_baseline" in gate and found >= gate["least"] > 0:
             raise GateFailed(
@@ -48,4 +69,23 @@ def require_passed(measured: Report, store: Location) -> None:
             f"The {measure} {cause}, and min_{measure} asks for {gate['least']:.2%}, so nothing "
             f"was published and {store} is as it was. Check the seeds and the inputs, or lower the "
             "gate."
+        )
+
+
+def _require_few_changes(gate: Report, store: Location) -> None:
+    """Raise `GateFailed` if too many labels have changed, or if it is not known how many."""
+    if "waived" in gate:
+        return
+    kept = f"so nothing was published and {store} is as it was"
+    remedy = "run the job once with --accept-changes (accept_changes=True)"
+    if "failure" in gate:
+        raise GateFailed(
+            f"max_changed needs a comparison with the published result. That failed, {kept}. "
+            f"{gate['failure']} To publish it all the same, {remedy}."
+        )
+    if gate["found"] > gate["most"]:
+        raise GateFailed(
+            f"{gate['found']:.2%} of the rows changed label, and max_changed allows "
+            f"{gate['most']:.2%}, {kept}. Check the seeds and the inputs against the report's "
+            f"changes. If those are right, {remedy}."
         )

@@ -13,6 +13,7 @@ from daskssl.io.export import check_export
 from daskssl.io.inputs import Inputs
 from daskssl.io.predictions import is_export
 from daskssl.jobs.cache_keys import file_key
+from daskssl.quality.comparison.changes import is_table_of_changes
 from daskssl.store.fs import Location, stable_digest, write_bytes
 from daskssl.store.manifest import LEDGER
 
@@ -73,6 +74,10 @@ class Ledger:
         """Return whether a file was written under this cache key, and is untouched since."""
         return file.exists() and self._find(str(file), key) == file_key(file)
 
+    def is_outdated(self, file: Location, key: str) -> bool:
+        """Return whether the job last wrote a file under another cache key."""
+        return str(file) in self._entries and self._find(str(file), key) is None
+
     def note_file(self, file: Location, key: str) -> None:
         """Note that the job has just written a file."""
         self._note(str(file), key, file_key(file))
@@ -127,7 +132,7 @@ def _is_daskssls(file: Location) -> bool:
         with file.open("rb") as stream:
             return signature in stream.read(_SIGNATURE_BYTES)
     try:
-        return is_export(file)
+        return is_export(file) or is_table_of_changes(file)
     except TryAgain:
         raise
     except Error:  # It cannot be read as a table at all.

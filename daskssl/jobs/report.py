@@ -29,7 +29,7 @@ class Stage:
     report: Report | None = None
     """This is the report of the graph, the result or the evaluation."""
     gates: Report | None = None
-    """Each gate's measure has the ``least`` that is allowed, and what was ``found``."""
+    """Each gate's measure has the ``least`` or ``most`` that is allowed, and what was ``found``."""
 
     def finish(self, *, skipped: bool) -> None:
         """Note that the stage has ended well, perhaps because it was up to date."""
@@ -61,6 +61,7 @@ class Reporter:
             "started": datetime.now().astimezone().isoformat(timespec="seconds"),
             "seconds": 0,
             "published": False,
+            "changes": None,
             "warnings": [],
             "stages": {},
         }

@@ -2,32 +2,34 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from daskssl.errors import UsageError, file_errors
 from daskssl.graph.handle import Graph, graph_store
-from daskssl.io.export import export_table
 from daskssl.io.inputs import Inputs
 from daskssl.io.output import check_output
 from daskssl.io.source import Source
-from daskssl.jobs.cache_keys import gold_key, page_key, table_key
+from daskssl.jobs.cache_keys import gold_key
+from daskssl.jobs.changes import (
+    Compared,
+    changes_to_keep,
+    compare_with_published,
+    publish,
+    published_report,
+)
+from daskssl.jobs.exports import export_published, warn_of_unexported_changes
 from daskssl.jobs.file import Job, read_job
-from daskssl.jobs.gates import measure_gates, require_passed
+from daskssl.jobs.gates import measure_change, measure_gates, require_passed
 from daskssl.jobs.ledger import Ledger
 from daskssl.jobs.report import Report, Reporter
 from daskssl.jobs.stages import MadeResult, make_graph, make_result
-from daskssl.labeling.result import Result, open_result, result_store
+from daskssl.labeling.result import Result, result_store
 from daskssl.labeling.running import require_converged
-from daskssl.labeling.saving import save_result
-from daskssl.labeling.tables import result_tables
 from daskssl.options.execution import Execution
 from daskssl.options.graphs import BuildRequest, GraphRequest
 from daskssl.options.labeling import LabelRequest
 from daskssl.quality.evaluate import measure
 from daskssl.quality.gold import Gold
-from daskssl.quality.page import write_report
 from daskssl.runtime.cluster import takes_client
 from daskssl.runtime.lifetime import RunOptions
 from daskssl.runtime.warn import warn_of_report
@@ -43,6 +45,7 @@ def run_job(
     job: PathLike,
     *,
     fresh: bool = False,
+    accept_changes: bool = False,
     memory: str | int | None = None,
     client: "Client | None" = None,
     scratch: PathLike | None = None,
@@ -51,7 +54,7 @@ def run_job(
     worker_timeout: str | float | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Run a job file: build or import, label, evaluate, publish and export.
+    """Run a job file: build or import, label, compare, evaluate, publish and export.
 
     A stage whose inputs and settings are unchanged is skipped, and an interrupted one is resumed.
     The last result stays as it is unless the new one converges and passes the gates.
@@ -63,6 +66,8 @@ def run_job(
         The path or URL of a TOML file. The paths in it are relative to it.
     fresh : bool, default False
         Whether to repeat the stages that are up to date, as a damaged store calls for.
+    accept_changes : bool, default False
+        Whether to publish even if more labels change than the file's ``max_changed`` allows.
     memory : str or int, optional
         The most resident memory of a process, such as ``"2GB"``, in place of the file's own.
     client : distributed.Client, optional
@@ -86,6 +91,7 @@ def run_job(
         The job's report, fit for JSON: its ``exit_code``, ``seconds``, ``warnings``, whether the
         result is ``published``, and the ``stages`` by name. Each of those has its ``status``
         (``"done"`` or ``"skipped"``), ``seconds``, ``peak_bytes``, and any ``report`` of its own.
+        ``changes`` is the report of `compare` against the result before, or None without one.
 
     Raises
     ------
@@ -96,7 +102,7 @@ def run_job(
     NotConverged
         If the solver reaches ``max_iter``.
     GateFailed
-        If the result is below a gate. Like any error from a job that has started, it has the job's
+        If the result fails a gate. Like any error from a job that has started, it has the job's
         ``report``.
     TryAgain
         If another run holds a store, an input changed while it was read, or a server or the cluster
@@ -130,7 +136,9 @@ def run_job(
     run_options = execution.run_options(progress=progress)
     reporter = Reporter(checked.report, progress=progress)
     with reporter.job() as locks:
-        runner = _Runner.lock(checked, locks, run_options, reporter, fresh=fresh)
+        runner = _Runner.lock(
+            checked, locks, run_options, reporter, fresh=fresh, accept_changes=accept_changes
+        )
         reporter.write()  # If the run is killed, yesterday's report must not speak for it.
         with execution.connected(), file_errors(checked.result):
             runner.run()
@@ -145,6 +153,7 @@ class _Runner:
     run_options: RunOptions
     reporter: Reporter
     fresh: bool
+    accept_changes: bool
     graph_target: Target | None
     """This is None if the job makes no graph."""
     result_target: Target | None
@@ -153,7 +162,14 @@ class _Runner:
 
     @classmethod
     def lock(
-        cls, job: Job, locks: ExitStack, run_options: RunOptions, reporter: Reporter, *, fresh: bool
+        cls,
+        job: Job,
+        locks: ExitStack,
+        run_options: RunOptions,
+        reporter: Reporter,
+        *,
+        fresh: bool,
+        accept_changes: bool,
     ) -> "_Runner":
         """Lock the stores that the job writes, and check that its files may be replaced."""
         graph_target = None
@@ -166,14 +182,14 @@ class _Runner:
             result_target = locks.enter_context(writing(job.result, "result", overwrite=True))
         with file_errors(job.result):
             ledger = Ledger(job.result, fresh=fresh)
-            for file in (job.export.out, job.export.page, *job.rejects):
-                if file:
-                    ledger.require_replaceable(file)
+            for file in (*job.export.files, *job.rejects):
+                ledger.require_replaceable(file)
         return cls(
             job=job,
             run_options=run_options,
             reporter=reporter,
             fresh=fresh,
+            accept_changes=accept_changes,
             graph_target=graph_target,
             result_target=result_target,
             ledger=ledger,
@@ -191,8 +207,12 @@ class _Runner:
             store = graph_store(graph)
             job.export.table.check(store.manifest, store.graph.ids)
             gold_contents = self._label_and_publish(job.label_request, graph, self.result_target)
-            if job.export.out or job.export.page:
-                self._export(graph, self.result_target, gold_contents)
+            if job.export.files:
+                with self.reporter.stage("export") as stage:
+                    wrote_any = export_published(
+                        job, self.result_target, self.ledger, gold_contents, self.run_options.memory
+                    )
+                    stage.finish(skipped=not wrote_any)
 
     def _label_and_publish(self, request: LabelRequest, graph: Graph, target: Target) -> str:
         """Label, evaluate and publish. Return the hash of the gold labels, which the page needs.
@@ -200,13 +220,13 @@ class _Runner:
         The solve's work is kept to the end, so that an interruption before then does not repeat it.
         """
         with ExitStack() as until_published:
-            made = self._label(request, graph, target, until_published)
+            made, compared = self._label(request, graph, target, until_published)
             gold_files = Inputs.of(("gold", self.job.gold))
             gold_contents = self.ledger.contents_of(gold_files)
             new_evaluation = None
-            if self.job.gold or self.job.gates:
-                new_evaluation = self._evaluate(made, gold_files, gold_contents)
-            self._publish(made, target)
+            if self.job.gold or self.job.gates or self.job.max_changed is not None:
+                new_evaluation = self._evaluate(made, compared, gold_files, gold_contents)
+            self._publish(made, compared, target)
             self.ledger.note_hashes()
             if new_evaluation:
                 key = gold_key(self._published_generation(), gold_contents)
@@ -233,8 +253,11 @@ class _Runner:
 
     def _label(
         self, request: LabelRequest, graph: Graph, target: Target, keep_until: ExitStack
-    ) -> MadeResult:
-        """Run the label stage, which fails if the solver does not converge."""
+    ) -> tuple[MadeResult, Compared | None]:
+        """Run the label stage, which fails if the solver does not converge.
+
+        A new result is also compared with the published one.
+        """
         with self.reporter.stage("label") as stage:
             made = make_result(
                 request,
@@ -248,10 +271,21 @@ class _Runner:
             )
             stage.report = made.result.report
             require_converged(made.labeling, made.result)
+            compared = None if made.skipped else self._compare(made.result, keep_until)
             stage.finish(skipped=made.skipped)
-        return made
+        return made, compared
 
-    def _evaluate(self, made: MadeResult, gold_files: Inputs, gold_contents: str) -> Report | None:
+    def _compare(self, result: Result, keep_until: ExitStack) -> Compared:
+        """Compare a new result with the published one, and put the counts into the report."""
+        store, report = result_store(result), self.reporter.report
+        compared = compare_with_published(store, self.job.result, self.run_options, keep_until)
+        report["changes"] = compared.changes.report if compared.changes else None
+        report["warnings"] += compared.warnings
+        return compared
+
+    def _evaluate(
+        self, made: MadeResult, compared: Compared | None, gold_files: Inputs, gold_contents: str
+    ) -> Report | None:
         """Run the evaluate stage, and check the gates. Return the evaluation if it is a new one."""
         gold = self.job.gold
         with self.reporter.stage("evaluate") as stage:
@@ -263,6 +297,10 @@ class _Runner:
                 stage.report = earlier or self._measure(made.result, gold)
                 gold_files.require_unchanged()
             stage.gates = measure_gates(self.job.gates, made.result.report, stage.report)
+            if self.job.max_changed is not None:
+                stage.gates["changed"] = measure_change(
+                    self.job.max_changed, compared, accepted=self.accept_changes
+                )
             require_passed(stage.gates, self.job.result)
             stage.finish(skipped=earlier is not None)
         return None if earlier else stage.report
@@ -273,12 +311,17 @@ class _Runner:
             check_output(gold.rejects, overwrite=True).unlink(missing_ok=True)
         return measure(result, Gold(gold, self.run_options.memory))
 
-    def _publish(self, made: MadeResult, target: Target) -> None:
+    def _publish(self, made: MadeResult, compared: Compared | None, target: Target) -> None:
         """Run the publish stage: replace the stored result, and remove what only it needed."""
         with self.reporter.stage("publish") as stage:
-            if not made.skipped:
-                save_result(result_store(made.result), target, job=made.keys)
-            self.reporter.report["published"] = True
+            report = self.reporter.report
+            if compared is not None:
+                changes = changes_to_keep(compared.changes, target.path, fresh=self.fresh)
+                if changes and changes is compared.changes:
+                    report["warnings"] += warn_of_unexported_changes(self.job, self.ledger)
+                publish(result_store(made.result), changes, target, made.keys)
+            report["published"] = True
+            report["changes"] = published_report(target.path)
             stage.finish(skipped=made.skipped)
             target.clear()
             self._remove_old_graphs()
@@ -293,48 +336,3 @@ class _Runner:
             published = find_manifest(self.job.result) or {}
             its_graph = published.get("graph", {}).get("manifest", {})
             self.graph_target.clear(its_graph.get("data", ""))
-
-    def _export(self, graph: Graph, target: Target, gold_contents: str) -> None:
-        """Run the export stage: write those files that are not yet from the published result."""
-        export = self.job.export
-        with self.reporter.stage("export") as stage:
-            result = open_result(self.job.result, graph=graph.path)
-            generation = self._published_generation()
-            skipped = True
-
-            carry = export.table.carry
-            carried = self.ledger.contents_of(Inputs.of(("carry", carry))) if carry else None
-            self.ledger.note_hashes()
-
-            key = table_key(generation, export.table, carried)
-            if export.out and not self.ledger.has_file(export.out, key):
-                tables = result_tables(result_store(result), export.table, export.out)
-                budget = result.report["plan"]["budget_bytes"]
-                confirm = target.lease.confirm
-                export_table(export.out, tables, budget=budget, overwrite=True, confirm=confirm)
-                self.ledger.note_file(export.out, key)
-                skipped = False
-
-            key = page_key(generation, gold_contents, export.table.only, carried)
-            if export.page and not self.ledger.has_file(export.page, key):
-                target.lease.confirm()
-                self._write_page(result, export.page)
-                self.ledger.note_file(export.page, key)
-                skipped = False
-            stage.finish(skipped=skipped)
-
-    def _write_page(self, result: Result, page: PathLike) -> None:
-        """Write the HTML report. The gold's bad rows are not listed again."""
-        gold, table = self.job.gold, self.job.export.table
-        with TemporaryDirectory() as discarded:
-            if gold and gold.rejects:
-                gold = replace(gold, rejects=Path(discarded, "rejects.tsv"))
-            write_report(
-                result,
-                page,
-                gold=gold,
-                only=table.only,
-                carry=table.carry,
-                memory=self.run_options.memory,
-                overwrite=True,
-            )

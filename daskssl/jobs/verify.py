@@ -4,6 +4,7 @@ from typing import Any
 
 from daskssl.errors import DataError, file_errors
 from daskssl.plan.ingest import plan_reading
+from daskssl.quality.comparison.changes import Changes
 from daskssl.runtime.lifetime import RunOptions, execute_run
 from daskssl.runtime.resources import find_resources
 from daskssl.store.arrays import StoredArray
@@ -59,6 +60,11 @@ def verify(store: PathLike, *, progress: bool = False) -> dict[str, Any]:
                 arrays.append(StoredArray.open(path / manifest["data"] / name, *spec))
         except DataError as error:
             faults.append(cause_of(error))
+    try:
+        if changes := Changes.open(path, manifest):
+            arrays += changes.arrays.values()
+    except DataError as error:
+        faults.append(cause_of(error))
     faults += _check_chunks(path, arrays, progress=progress)
     report = {
         "kind": manifest["kind"],

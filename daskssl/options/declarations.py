@@ -188,6 +188,7 @@ _RESULTS = [
     Group(sections=["evaluate"], options=[
         Option("min_accuracy", NUMBER, "Publish only a result that is at least this accurate."),
         Option("min_coverage", NUMBER, "Publish only a result that labels this share of the rows."),
+        Option("max_changed", NUMBER, "Publish only if at most this share of the labels change."),
     ]),
     Group(commands=["classify", "label", "regress", "predict", "match"], sections=["export"],
           options=[
@@ -213,6 +214,12 @@ _RESULTS = [
     ]),
     Group(sections=["export"], options=[
         Option("page", PATH, "An .html report to write.", is_output=True),
+        Option("changes", PATH, "A table of the rows that differ from the last published result.",
+               is_output=True),
+    ]),
+    Group(commands=["compare"], options=[
+        Option("out", PATH, f"A {OUTPUT_HELP} for the rows that changed, came or went.",
+               metavar="FILE"),
     ]),
     Group(commands=["predict"], options=[
         Option("ranks", INTEGER, "The labels to write for each row.",
@@ -296,7 +303,8 @@ _READING = [
     ]),
 ]
 
-_CLUSTER_COMMANDS = ["classify", "build", "import", "label", "regress", "tune", "predict", "run"]
+_CLUSTER_COMMANDS = ["classify", "build", "import", "label", "regress", "tune", "predict", "run",
+                     "compare"]
 
 _RUNNING = [
     Group(sections=[TOP], options=[
@@ -306,9 +314,10 @@ _RUNNING = [
     ]),
     Group(commands=["run"], options=[
         Option("fresh", FLAG, "Repeat the stages that are up to date, too."),
+        Option("accept_changes", FLAG, "Publish even if the gate max_changed is not met."),
     ]),
     Group(commands=["classify", "build", "import", "label", "report", "suspects", "suggest",
-                    "predict", "match", "regress"], options=[
+                    "predict", "match", "regress", "compare"], options=[
         Option("overwrite", FLAG, "Replace an earlier output."),
     ]),
     Group(commands=["build", "import", "label", "regress"], options=[

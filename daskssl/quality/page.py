@@ -14,6 +14,8 @@ from daskssl.labeling.selection.node_types import types_of_rows
 from daskssl.labeling.tables import TableOptions, best_nodes_table
 from daskssl.labeling.warnings import ranked_class
 from daskssl.quality import charts
+from daskssl.quality.comparison.changes import Changes
+from daskssl.quality.comparison.counts import busiest_classes
 from daskssl.quality.evaluate import measure
 from daskssl.quality.gold import Gold
 from daskssl.quality.suggest import suggestion_table
@@ -27,7 +29,9 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _LISTED_ROWS = 25
-"""The page lists so many suspects, and so many suggestions."""
+"""The page lists so many suspects, suggestions and changed rows."""
+_LISTED_CLASSES = 12
+"""It lists so many classes that rows have joined or left, and as many transitions."""
 _TOP_ROWS = 50
 _CARRIED_COLUMNS = 5
 
@@ -86,12 +90,25 @@ def write_report(
     True
     """
     check_output(path, overwrite=overwrite, suffixes=PAGE_SUFFIXES)
-    store = result_store(result)
+    options = TableOptions(only=only, carry=carry)
+    page = render_page(result_store(result), options, gold, memory)
+    with output(path, overwrite=overwrite, suffixes=PAGE_SUFFIXES) as file:
+        file.write(page)
+
+
+def render_page(
+    store: ResultStore,
+    options: TableOptions,
+    gold: Any,
+    memory: str | int | None,
+    changes: Changes | None = None,
+) -> bytes:
+    """Return the page of `write_report`, with a section on any `changes` that led to the result."""
     graph = store.open_graph()
     legend = charts.Legend.of(store)
     truth = None if gold is None else Gold(gold, memory)
     was_held_out = store.seeds.suspicion is not None
-    options = TableOptions(only=only, carry=carry)
+    only = options.only
     options.check(store.graph_manifest, store.ids)
     page = _template().render(
         report=store.report,
@@ -113,9 +130,9 @@ def write_report(
         if was_held_out
         else None,
         suggestions=_listing(store, suggestion_table(store, _LISTED_ROWS, only), options),
+        changes=_describe_changes(store, changes, options) if changes else None,
     )
-    with output(path, overwrite=overwrite, suffixes=PAGE_SUFFIXES) as file:
-        file.write(page.encode(errors="backslashreplace"))
+    return page.encode(errors="backslashreplace")
 
 
 class _Listing(NamedTuple):
@@ -144,6 +161,17 @@ def _top_of_list(store: ResultStore, options: TableOptions) -> _Listing | None:
         types = types_of_rows(store.graph_manifest, store.ids, store.seeds.rows.read())
     best = best_nodes_table(store, _TOP_ROWS, types)
     return _listing(store, best.filter(pc.equal(plain(best["label"]), label)), options)
+
+
+def _describe_changes(
+    store: ResultStore, changes: Changes, options: TableOptions
+) -> dict[str, Any]:
+    """Return the report of some changes, cut to fit the page, with the surest ``rows``."""
+    return changes.report | {
+        "classes": busiest_classes(changes.report, _LISTED_CLASSES),
+        "transitions": changes.report["transitions"][:_LISTED_CLASSES],
+        "rows": _listing(store, changes.most_confident(_LISTED_ROWS, options.only), options),
+    }
 
 
 def _template() -> "jinja2.Template":
