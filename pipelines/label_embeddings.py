@@ -16,7 +16,7 @@ import daskssl
 def main(features: str, seeds: str, out: str) -> None:
     how = {"memory": "2GB", "progress": True}
     graph = daskssl.build_graph(features, Path(out, "graph.zarr"), metric="cosine", **how)
-    result = daskssl.propagate(graph, seeds, **how)
+    result = daskssl.propagate(graph, seeds, daskssl.Blend(), folds=5, **how)
     result.export(Path(out, "predictions.parquet"))
     Path(out, "report.json").write_text(json.dumps(result.report, indent=2))
     print(result)
