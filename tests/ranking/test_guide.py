@@ -1,24 +1,22 @@
 """The job and the commands of docs/fraud.md, on files as a fraud team holds them."""
 
-import numpy as np
 import pandas as pd
 import pytest
 
 import daskssl
-from tests.samples import write_fraud_files
 from tests.test_docs import run_examples
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_one_job_file_gives_a_ranked_list_of_users(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    unknown_bad = write_fraud_files(np.random.default_rng(0))
     _, explained, evaluated, tuned = run_examples("docs/fraud.md")
     review = pd.read_csv("review.csv")
     assert review.columns.tolist() == ["label", "rank", "id", "score", "email"]
     assert review["rank"].tolist() == list(range(1, 101))
     assert ("user:" + review["email"].str.removesuffix("@example.org")).equals(review["id"])
-    precision = review["id"][:10].isin(unknown_bad).mean()
+    confirmed = "user:" + pd.read_csv("confirmed.csv")["user_id"].astype(str)
+    precision = review["id"][:10].isin(confirmed).mean()
     assert precision >= 0.8
     assert f"precision at 10    {precision:.2%}" in evaluated
     assert "user:17 > " in explained
