@@ -75,7 +75,7 @@ class Result:
 
     @property
     def scores(self) -> "dask.array.Array":
-        """A Dask array of nodes × classes: the method's own scores, before balancing.
+        """A Dask array of nodes × classes, with the method's own scores before balancing.
 
         With ``top_k`` all but each node's best are 0, and a chunk is made dense only when read.
         """
@@ -194,7 +194,7 @@ class Result:
             The object that gets the four columns. The labels and statuses are categorical.
         types : str, optional
             The type that this input had in its `Source`, if it had one.
-        prefix : str, default "predicted_"
+        prefix : str, default ``"predicted_"``
             What stands before each column's name, as in ``predicted_label``.
         overwrite : bool, default False
             Whether to replace columns of those names.
