@@ -1,11 +1,13 @@
-"""The memory plans for importing a graph, and for putting its rows back in the user's order.
+"""The memory plans for importing a graph, updating it, and putting its rows back in order.
 
 An import has two plans, because the size of an edge list is unknown until it has been read:
-`plan_reading` sizes the chunks that it is read in, and `plan_import` the blocks of the rest.
+`plan_reading` sizes the chunks that it is read in, and `plan_import` the blocks of the rest. An
+update has `plan_merge` in place of the second.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from daskssl.plan.assemble import assembly_stages, order_by_edges_bytes
 from daskssl.plan.budget import ENTRY_BYTES, MB, MOST_WAVES, Plan, Resources, fit
@@ -25,6 +27,8 @@ _SCATTERED_EDGE_BYTES = 64
 """An edge of a chunk takes this while it is fingerprinted, filtered and scattered."""
 _MOVED_ENTRY_BYTES = 24
 """An entry takes this while its row moves to its position in the locality order."""
+_MERGED_ENTRY_BYTES = 44
+"""An entry takes this while stored rows are filtered and joined with a block of new ones."""
 _ENTRY_DISK_BYTES = 40
 """An entry takes this on the disk: as rows in scratch, again in the store, and while they move."""
 _LEAST_WAVE_ENTRIES = 2**18
@@ -77,20 +81,48 @@ def room_for_numbering(reading_plan: Plan) -> int:
 
 def plan_import(resources: Resources, *, n: int, entries: int, chunk_entries: int) -> Plan:
     """Plan storing the `entries` that were read. The largest chunk holds `chunk_entries`."""
-    row_number_by_code = 4 * n
+    stages = partial(_import_stages, n, chunk_entries)
+    blocks = _blocks_for_waves(resources, entries)
+    return _plan_shuffle(resources, "store", n, entries, stages, order_by_edges_bytes(n), blocks)
+
+
+def plan_merge(
+    resources: Resources, *, n: int, entries: int, chunk_entries: int, removed: int, prunes: bool
+) -> Plan:
+    """Plan updating an imported graph. The driver holds the row numbers of the `removed` nodes.
+
+    `n` counts the old nodes and the new, and `entries` the stored edges and those that were read.
+    """
     new_positions = 4 * n
+    row_numbers = 4 * n
 
     def stages(block_entries: int) -> dict[str, int]:
-        return {
-            "send": row_number_by_code + chunk_entries * _SCATTERED_EDGE_BYTES,
-            "order": new_positions + block_entries * _MOVED_ENTRY_BYTES,
-            **assembly_stages(n, block_entries),
-        }
+        sizes = _import_stages(n, chunk_entries, block_entries)
+        sizes["merge"] = new_positions + block_entries * _MERGED_ENTRY_BYTES
+        if prunes:
+            sizes["prune"] = row_numbers + block_entries * ENTRY_BYTES
+        return sizes
 
-    # Each wave gives every thread two blocks, so that few wait at its end.
+    blocks = _blocks_for_waves(resources, entries)
+    largest = order_by_edges_bytes(n)
+    return _plan_shuffle(resources, "update", n, entries, stages, largest, blocks, 8 * removed)
+
+
+def _import_stages(n: int, chunk_entries: int, block_entries: int) -> dict[str, int]:
+    """Return what one task of each stage needs after the reading."""
+    row_number_by_code = 4 * n
+    new_positions = 4 * n
+    return {
+        "send": row_number_by_code + chunk_entries * _SCATTERED_EDGE_BYTES,
+        "order": new_positions + block_entries * _MOVED_ENTRY_BYTES,
+        **assembly_stages(n, block_entries),
+    }
+
+
+def _blocks_for_waves(resources: Resources, entries: int) -> int:
+    """Return so many blocks that each wave gives every thread two, and few wait at its end."""
     slots = resources.threads * resources.processes
-    blocks = min(2 * slots * MOST_WAVES, _MOST_WAVE_BLOCKS, entries // _LEAST_WAVE_ENTRIES)
-    return _plan_shuffle(resources, "store", n, entries, stages, order_by_edges_bytes(n), blocks)
+    return min(2 * slots * MOST_WAVES, _MOST_WAVE_BLOCKS, entries // _LEAST_WAVE_ENTRIES)
 
 
 def plan_reorder(resources: Resources, *, n: int, entries: int, hub: int) -> Plan:
@@ -114,12 +146,13 @@ def _plan_shuffle(
     stages: Callable[[int], dict[str, int]],
     largest: int = 0,
     least_blocks: int = 1,
+    held: int = 0,
 ) -> Plan:
     """Plan a shuffle of a graph's entries to blocks of rows.
 
     ``stages(block_entries)`` gives the bytes of a task of each stage, and `largest` those of a
     task that runs alone. `verb` says in a refusal what was to be done. There is a block for each
-    thread, or `least_blocks` if those are more.
+    thread, or `least_blocks` if those are more. The driver holds `held` bytes throughout.
     """
     # A block has room for three times its share, since each edge goes to both of its ends and
     # some blocks are denser than others.
@@ -135,7 +168,7 @@ def _plan_shuffle(
         f"{verb} a graph of {n:,} nodes and {entries:,} entries",
         n=n,
         wanted=lambda slots: max(_LEAST_BLOCK_ROWS, math.ceil(n / max(slots, least_blocks))),
-        driver=counts_by_source_and_target,
+        driver=lambda rows: held + counts_by_source_and_target(rows),
         stages=lambda rows: stages(rows * entries_per_row),
         disk=entries_on_disk + node_arrays_on_disk,
         seconds=_SECONDS_PER_ENTRY * entries,

@@ -14,7 +14,7 @@
 ``integer_ids``   Numbers the nodes if all their ids are integers
 ``dictionary``    Encodes any other names as integers. A build uses it for its ids too
 ``checks``        Looks for signs that the nodes are not the ones that were meant
-``distribute``    Cuts the rows into blocks, and scatters each chunk's edges to them
+``distribute``    Cuts the rows into blocks, scatters the edges to them, and symmetrizes
 ``packed_edges``  The shuffle in which they travel, and are symmetrized wave by wave
 ``prune``         Keeps only each node's heaviest edges
 ================  ========================================================================

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daskssl.graph.assemble.edge_shuffle import LEAST_WEIGHT
 from daskssl.graph.ingest.dictionary import Codes, Encoding
 from daskssl.graph.ingest.reading import StagedEdges
 from daskssl.io.ids import to_names
@@ -33,6 +34,24 @@ _MOST_SAMPLED_NAMES = 2**14
 _SHOWN_PAIRS = 3
 _RARE_COMPONENTS = 0.01
 """With at most this many further components for each edge, an edge that stands alone is rare."""
+_MOST_READER_WARNINGS = 20
+"""A folder of many files could otherwise fill the report with one warning for each."""
+
+
+def warn_of_input(staged: StagedEdges, source_name: str) -> list[str]:
+    """Return the warnings that reading gave rise to, apart from that about rejected rows."""
+    warnings = [warning for log in staged.logs for warning in log.warnings][:_MOST_READER_WARNINGS]
+    if staged.raised_weights:
+        warnings.append(
+            f"{staged.raised_weights:,} weights are below {LEAST_WEIGHT:.1e}, the least that a "
+            "graph stores, and were raised to it. Rescale the weights if their ratios matter."
+        )
+    if 0 < staged.listed_nodes < staged.nodes:
+        warnings.append(
+            f"{staged.nodes - staged.listed_nodes:,} nodes of {source_name} are not in the list of "
+            "nodes, and were added after it."
+        )
+    return warnings
 
 
 def warn_of_spellings(run: Run, encoding: Encoding) -> list[str]:

@@ -10,9 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskssl.errors import DataError
+from daskssl.graph.assemble.row_blocks import RowBlocks
 from daskssl.graph.ingest.dictionary import PAIR_SAMPLE_STEP, Codes
 from daskssl.graph.ingest.packed_edges import PackedEdges, unpack_weights
 from daskssl.graph.ingest.reading import StagedEdges
+from daskssl.graph.ingest.rules import ImportRules
 from daskssl.kernels.ingest.fingerprint import combine_fingerprints, fingerprint
 from daskssl.kernels.jit import Array
 from daskssl.runtime.partition import cut_by_capacity, cut_by_rows
@@ -112,6 +115,29 @@ def scatter_edges(
         zero_weights=sum(summary.zero_weights for summary in summaries),
         fingerprint=combine_fingerprints(summary.fingerprint for summary in summaries),
     )
+
+
+def symmetrize_by_rules(
+    run: Run, scattered: ScatteredEdges, rules: ImportRules, source_name: str
+) -> tuple[RowBlocks, dict[str, int]]:
+    """Symmetrize and refuse as the rules say. Returns the matrix and the report's counts."""
+    matrix = scattered.shuffle.symmetrize(run, scattered.sent, rules.symmetrize, rules.repeats)
+    if rules.repeats == "refuse" and matrix.repeated_entries:
+        raise DataError(
+            f"{source_name} repeats an edge {matrix.repeated_entries:,} times. Remove the "
+            "repeats, or pass repeats='sum' or 'max' (--repeats)."
+        )
+    if rules.self_loops == "refuse" and scattered.self_loops:
+        raise DataError(
+            f"{source_name} has {scattered.self_loops:,} edges from a node to itself. Remove them, "
+            "or pass self_loops='drop' (--self-loops)."
+        )
+    return matrix, {
+        "self_loops": scattered.self_loops,
+        "zero_weights": scattered.zero_weights,
+        "repeated_entries": matrix.repeated_entries,
+        "one_way_edges": matrix.one_way_edges,
+    }
 
 
 def _with_an_empty_chunk(staged: StagedEdges) -> StagedEdges:

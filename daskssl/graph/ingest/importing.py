@@ -11,15 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskssl.errors import DataError
-from daskssl.graph.assemble.edge_shuffle import LEAST_WEIGHT
 from daskssl.graph.assemble.reorder_by_edges import reorder_by_edges
 from daskssl.graph.assemble.row_blocks import RowBlocks
 from daskssl.graph.assemble.segments import Segment
 from daskssl.graph.assemble.write import NodeIds, store_graph
 from daskssl.graph.handle import Graph
 from daskssl.graph.ingest import checks
-from daskssl.graph.ingest.distribute import ScatteredEdges, scatter_edges
+from daskssl.graph.ingest.distribute import scatter_edges, symmetrize_by_rules
 from daskssl.graph.ingest.prune import prune_edges
 from daskssl.graph.ingest.reading import StagedEdges, read_edges
 from daskssl.graph.ingest.rules import ImportRules
@@ -44,9 +42,6 @@ from daskssl.store.manifest import Draft, Manifest, Target, check_target, writin
 
 if TYPE_CHECKING:
     from distributed import Client
-
-_MOST_READER_WARNINGS = 20
-"""A folder of many files could otherwise fill the report with one warning for each."""
 
 
 @takes_client
@@ -183,6 +178,8 @@ class PlannedImport:
     reading_plan: Plan
     storing_plan: Plan | None
     """A matrix states its size, so the stages after the reading can be planned provisionally."""
+    update_report: dict[str, Any] | None = None
+    """If the import takes the place of an update, this says why, as the report's ``update``."""
 
     def preview(self, store: PathLike, *, overwrite: bool) -> dict[str, Any]:
         """Check that `store` could be written, and return the report of a dry run.
@@ -206,7 +203,7 @@ class PlannedImport:
         if inputs:
             shared_paths += inputs.files[:1]
         execute_run(
-            partial(self._run_stages, target, inputs, notes),
+            partial(self.run_stages, target, inputs, notes),
             self.reading_plan,
             options.work_area(target.path, "graph"),
             identity=(inputs.stamp, self.rules.job_key()) if inputs else None,
@@ -215,10 +212,13 @@ class PlannedImport:
         )
         return Graph(target.path)
 
-    def _run_stages(
+    def run_stages(
         self, target: Target, inputs: Inputs | None, notes: dict[str, Any], run: Run
     ) -> None:
-        """Read the edges, plan the rest now that their number is known, and publish the graph."""
+        """Read the edges, plan the rest now that their number is known, and publish the graph.
+
+        The run must be following the `reading_plan`.
+        """
         source = self.sources.joined
         with run.checking_inputs(inputs.require_unchanged if inputs else None):
             staged = read_edges(run, source, self.node_list)
@@ -233,8 +233,9 @@ class PlannedImport:
         run.adopt_plan(storing_plan)
         with drafting(run, target) as draft:
             manifest = _assemble(run, draft, source, staged, self.rules)
-            if self.sources.types:
-                manifest["source"]["types"] = self.sources.types
+            manifest["source"] |= self.sources.describe(rejected)
+            if self.update_report:
+                manifest["report"]["update"] = self.update_report
             for given, rejects in rejected:
                 warnings += write_rejects(given, [rejects], overwrite=target.overwrite)
             manifest["report"]["warnings"] += warnings
@@ -246,13 +247,17 @@ def _assemble(
 ) -> Manifest:
     """Make the graph from the edges that were read, write it, and return its manifest."""
     is_edge_list = source.nodes is None
-    warnings = _warnings(staged, source.name) + checks.warn_of_two_kinds(run, staged)
+    warnings = checks.warn_of_input(staged, source.name) + checks.warn_of_two_kinds(run, staged)
     stray_header = checks.find_lone_first_edge(run, staged)
     row_number_by_code = None
     if is_edge_list and staged.encoding:
         row_number_by_code = staged.encoding.broadcast_row_numbers(run)
     scattered = scatter_edges(run, staged, row_number_by_code)
-    matrix, edge_counts = _apply_rules(run, scattered, rules, source.name)
+    matrix, edge_counts = symmetrize_by_rules(run, scattered, rules, source.name)
+    if rules.prune is not None:
+        all_entries = matrix.entries
+        matrix = prune_edges(run, matrix, rules.prune)
+        edge_counts["pruned_edges"] = (all_entries - matrix.entries) // 2
     matrix, order = reorder_by_edges(run, matrix, _write_identity_order(run, matrix))
     graph, graph_counts = store_graph(run, draft, matrix, order, _node_ids(staged))
     if stray_header and checks.are_lone_edges_rare(graph_counts):
@@ -277,34 +282,6 @@ def _assemble(
     }
 
 
-def _apply_rules(
-    run: Run, scattered: ScatteredEdges, rules: ImportRules, source_name: str
-) -> tuple[RowBlocks, dict[str, int]]:
-    """Symmetrize, refuse and prune as the rules say. Returns the matrix and the report's counts."""
-    matrix = scattered.shuffle.symmetrize(run, scattered.sent, rules.symmetrize, rules.repeats)
-    if rules.repeats == "refuse" and matrix.repeated_entries:
-        raise DataError(
-            f"{source_name} repeats an edge {matrix.repeated_entries:,} times. Remove the "
-            "repeats, or pass repeats='sum' or 'max' (--repeats)."
-        )
-    if rules.self_loops == "refuse" and scattered.self_loops:
-        raise DataError(
-            f"{source_name} has {scattered.self_loops:,} edges from a node to itself. Remove them, "
-            "or pass self_loops='drop' (--self-loops)."
-        )
-    counts = {
-        "self_loops": scattered.self_loops,
-        "zero_weights": scattered.zero_weights,
-        "repeated_entries": matrix.repeated_entries,
-        "one_way_edges": matrix.one_way_edges,
-    }
-    if rules.prune is None:
-        return matrix, counts
-    pruned = prune_edges(run, matrix, rules.prune)
-    counts["pruned_edges"] = (matrix.entries - pruned.entries) // 2
-    return pruned, counts
-
-
 def _write_identity_order(run: Run, matrix: RowBlocks) -> list[Segment]:
     """Write the row numbers 0, 1, 2, … of a matrix that is still in the user's order."""
     output = ArrayDataset(matrix.scratch, "given-order")
@@ -325,19 +302,3 @@ def _node_ids(staged: StagedEdges) -> NodeIds | None:
         return None
     kinds = {kind for log in staged.logs for kind in log.id_kinds}
     return staged.encoding.node_ids("integer" if kinds == {"integer"} else "text")
-
-
-def _warnings(staged: StagedEdges, source_name: str) -> list[str]:
-    """Return the report's warnings about the input, apart from that about rejected rows."""
-    warnings = [warning for log in staged.logs for warning in log.warnings][:_MOST_READER_WARNINGS]
-    if staged.raised_weights:
-        warnings.append(
-            f"{staged.raised_weights:,} weights are below {LEAST_WEIGHT:.1e}, the least that a "
-            "graph stores, and were raised to it. Rescale the weights if their ratios matter."
-        )
-    if 0 < staged.listed_nodes < staged.nodes:
-        warnings.append(
-            f"{staged.nodes - staged.listed_nodes:,} nodes of {source_name} are not in the list of "
-            "nodes, and were added after it."
-        )
-    return warnings

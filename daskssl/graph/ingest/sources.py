@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
+from typing import Any
 
 from daskssl.errors import DataError, UsageError
 from daskssl.io.edges.open import open_edges
@@ -58,9 +59,35 @@ class EdgeSources:
         return named if len(self.given) == 1 else list(dict.fromkeys(named))
 
     @property
+    def type_pairs(self) -> list[list[str]]:
+        """The distinct types of the sources' two columns, with an empty list for having none."""
+        return [list(pair) for pair in dict.fromkeys(source.types or () for source in self.given)]
+
+    @property
     def types_of_all_nodes(self) -> list[str] | None:
         """The same, if every node has one of them."""
         return self.types if all(source.types for source in self.given) else None
+
+    def describe(self, rejected: list[tuple[Source, Rejects]]) -> dict[str, Any]:
+        """Return the optional keys of the manifest's ``source``. `check_logs` gives `rejected`."""
+        described: dict[str, Any] = {}
+        if self.types:
+            described["types"] = self.types
+            described["type_pairs"] = self.type_pairs
+            if not self.types_of_all_nodes:
+                described["untyped_nodes"] = True
+        if bad_rows := sum(len(rejects.rows) for _, rejects in rejected):
+            described["bad_rows"] = bad_rows
+        return described
+
+    def only(self, wanted: Sequence[bool]) -> "EdgeSources":
+        """Return the same sources with only the `wanted` ones of all their readers."""
+        remaining = iter(wanted)
+        counts = [sum(islice(remaining, count)) for count in self.reader_counts]
+        readers = list(compress(self.joined.readers, wanted))
+        text_bytes = self.joined.text_bytes * len(readers) // len(wanted)
+        joined = replace(self.joined, readers=readers, text_bytes=text_bytes)
+        return EdgeSources(self.given, counts, joined)
 
     def check_logs(self, logs: Sequence[ReadLog]) -> list[tuple[Source, Rejects]]:
         """Check what the readers met, and return the bad rows for each file that is to list some.
@@ -117,6 +144,7 @@ def _join(given: list[Source], opened: list[EdgeSource]) -> EdgeSource:
         read_bytes=max(found.read_bytes for found in opened),
         in_driver=any(found.in_driver for found in opened),
         warnings=tuple(warnings),
+        files=[file for found in opened for file in found.files],
     )
 
 

@@ -10,6 +10,7 @@ from daskssl.io.tables.dialect import DialectReport, merge_dialects
 from daskssl.io.tables.rejects import Rejects
 from daskssl.io.tables.table import Table
 from daskssl.kernels.jit import Array
+from daskssl.store.fs import Location
 
 LARGEST_WEIGHT = 1e30
 """Weights are stored as float32, in which sums of them must stay finite."""
@@ -90,6 +91,8 @@ class EdgeSource:
     """This yields the ids that the input itself gives to the rows of its matrix, if it does."""
     warnings: tuple[str, ...] = ()
     """These point out what was doubtful before anything was read."""
+    files: list[Location] = field(default_factory=list)
+    """For tables in files, this has the file of each reader. Other inputs add nothing to it."""
 
 
 def is_bad_weight(weights: Array) -> Array:

@@ -49,7 +49,14 @@ def open_edge_list(source: Source) -> EdgeSource:
         [partial(_read_file, path, source, allow_empty=allow_empty) for path in paths],
         text_bytes=text_bytes + _type_bytes(source) * (text_bytes // _SHORT_ROW_BYTES),
         read_bytes=first.read_bytes,
+        files=paths,
     )
+
+
+def is_weighted(path: Location, source: Source) -> bool | None:
+    """Whether one of a source's files has weights, going by its start, or None if it is empty."""
+    table = _open_file(path, source, allow_empty=True)
+    return len(choose_columns(table, source)) == 3 if table.width else None
 
 
 def from_table(table: Table, source: Source) -> EdgeSource:
