@@ -223,12 +223,14 @@ def suggest(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """List a varied set of rows to label next, from a saved RESULT."""
+    """List the rows to label next, from a saved RESULT or, before any seeds, from a graph.
+
+    Fill in the list's column label, and give it as more seeds.
+    """
     from daskssl.quality.suggest import suggestion_table
 
-    table = suggestion_table(
-        daskssl.open_result(result, graph=graph), count, *_selection(given, out)
-    )
+    source = daskssl.open_result(result, graph=graph) if graph else result
+    table = suggestion_table(source, count, *_selection(given, out), given.get("memory"))
     _write_or_show("suggestions", table, out, overwrite=overwrite, as_json=as_json)
 
 

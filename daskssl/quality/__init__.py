@@ -5,6 +5,7 @@
              ─► break_even    the precision-recall break-even point, in two passes
              ─► ranked_list   average precision and precision at k, in two passes
     explain, suggest ─► lookup    finds and describes a few rows
+    suggest ─► suggestions    chooses the rows to label, by clustering the graph
     explain ─► attribution    divides a score among the seeds
     suspects                  the seeds that the others contradict
     page ─► charts, projection    the data of the figures, which page.html draws

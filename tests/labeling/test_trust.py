@@ -212,7 +212,7 @@ def test_seeds_from_suggest_are_known_for_no_random_sample(digits):
     graph, _, y = digits
     rows = np.random.default_rng(0).permutation(len(y))[:100]
     first = daskssl.propagate(graph, dict(zip(rows, y[rows], strict=True)), folds=5)
-    rows = np.concatenate([rows, daskssl.suggest(first)["id"]])
+    rows = daskssl.suggest(graph)["id"].to_numpy()
     second = daskssl.propagate(graph, dict(zip(rows, y[rows], strict=True)), folds=5)
     assert not warned(first, "no random sample")
     assert warned(second, "no random sample")

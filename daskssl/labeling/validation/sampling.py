@@ -1,8 +1,8 @@
 """Tells whether the seeds are better connected than a random sample of the rows would be.
 
 Among features, a row with many neighbors lies amid others like it, and is easier to label than
-most. Seeds that were picked for being typical, as `suggest` picks them, therefore do better when
-they are held out than the unlabeled rows do.
+most. Seeds that were picked for being typical may therefore do better when they are held out than
+the unlabeled rows do. Those from `suggest` also lie far apart, and may do worse.
 """
 
 import numpy as np
@@ -32,7 +32,7 @@ def sampling_warnings(store: GraphStore, seed_rows: Array) -> list[str]:
         return []
     return [
         f"The seeds are no random sample: they have {degrees.mean():.1f} neighbors on average, and "
-        f"all rows {usual:.1f}. Such typical rows, as `suggest` picks them, are easier to label, "
-        "so the held-out accuracy and the confidence may be too high. To be sure, label a random "
-        "sample of the rows and run `evaluate`."
+        f"all rows {usual:.1f}. That is usual for rows from `suggest`, but the held-out accuracy "
+        "and the confidence may then be too high or too low. To be sure, label a random sample of "
+        "the rows and run `evaluate`."
     ]
