@@ -4,6 +4,7 @@ The list is held in memory, and the graph's own ids stream past it. A removal ca
 whatever could name other nodes than were meant is refused.
 """
 
+import unicodedata
 from collections.abc import Iterator, Sized
 from dataclasses import replace
 from numbers import Integral
@@ -189,9 +190,10 @@ def _explain_unknown(store: GraphStore, unknown: pa.Array, listed: int) -> str:
         graph_ids = f"are the row numbers 0 to {store.graph.nodes - 1}"
     else:
         graph_ids = f"are such as {read_ids(ids, 0, min(_EXAMPLES, ids.count)).to_pylist()}"
-    remedy = advise_on_types(ids, examples) or (
-        "Unless they were removed before, write them exactly as the graph has them"
-    )
+    remedy = "Unless they were removed before, write them exactly as the graph has them"
+    if not all(unicodedata.is_normalized("NFC", example) for example in examples):
+        remedy = "Their accents are separate characters, so try them in Unicode's form NFC"
+    remedy = advise_on_types(ids, examples) or remedy
     return (
         f"{len(unknown):,} of the {listed:,} ids to remove are not in the graph, whose ids "
         f"{graph_ids}: for example {examples!r:.300}. {remedy}."

@@ -190,6 +190,8 @@ def read_node_list(
     for table in tables:
         if table.head.size or not removing:
             column = _column_of_ids(table, source, may_guess=not removing)
+            if removing:
+                log.warnings += _warn_of_guessed_header(table, source, column)
             yield from _read_nodes(table, column, source, log, edge_types)
 
 
@@ -245,6 +247,20 @@ def _column_of_ids(table: Table, source: Source, *, may_guess: bool) -> int:
     if table.head.columns[column].type == pa.bool_():
         raise DataError(f"{table.name} holds booleans. Give the ids that they select.")
     return column
+
+
+def _warn_of_guessed_header(table: Table, source: Source, column: int) -> list[str]:
+    """Point out a word that was taken for a header only because numbers stand below it."""
+    is_stated = source.header is not None or source.select or source.id is not None
+    if is_stated or not (table.is_text and table.header):
+        return []
+    name = table.names[column]
+    if table.plain_names[column] in ID_NAMES or re.search(LIKE_AN_ID, name):
+        return []
+    return [
+        f"{table.place_of_first_line()}: {name!r:.80} was read as a header. If it is an id, put a "
+        "line with the word 'id' above it."
+    ]
 
 
 def _read_nodes(

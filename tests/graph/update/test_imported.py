@@ -29,6 +29,7 @@ from daskssl.io.edges import tables
 from daskssl.io.inputs import Inputs
 from daskssl.runtime.lifetime import RunOptions
 from daskssl.runtime.run import Run
+from daskssl.store.fs import locate
 from daskssl.store.manifest import find_manifest, writing
 from tests.faults import interrupted_after, start_forkserver
 from tests.samples import path_graph
@@ -254,6 +255,22 @@ def test_every_form_of_edges_can_be_added(new_store, tmp_path):
     for form in forms:
         graph = update(daskssl.import_graph(old, new_store()), form)
         assert_is(graph, ids, weights_of(ids, pd.concat([old, new])))
+
+
+def test_a_matrix_with_names_is_matched_by_them(new_store):
+    import anndata
+
+    cells = anndata.AnnData(obs=pd.DataFrame(index=["lone", "d", "c"]))
+    cells.obsp["connectivities"] = scipy.sparse.csr_matrix(([1.0], ([1], [2])), (3, 3))
+    graph = update(daskssl.import_graph(NAMED, new_store()), cells)
+    ids = ["a", "b", "c", "lone", "d"]
+    assert_is(graph, ids, weights_of(ids, table(("a", "b", 1), ("b", "c", 1), ("c", "d", 1))))
+
+
+def test_a_file_with_only_a_header_adds_nothing(new_store, tmp_path):
+    (tmp_path / "quiet.csv").write_text("source,target\n")
+    graph = update(daskssl.import_graph(NAMED, new_store()), tmp_path / "quiet.csv", ["c"])
+    assert_is(graph, ["a", "b"], path_graph(2).toarray())
 
 
 def test_integers_match_ids_that_came_as_text_and_typed_ids_need_no_types(new_store):
@@ -482,7 +499,7 @@ class Nightly:
         assert graph_store(self.graph).manifest["job"] == {"stamp": "x"}
         fresh = daskssl.import_graph(
             self.edges,
-            self.store.with_name("fresh"),
+            self.folder.with_name("fresh"),
             nodes=self.nodes,
             overwrite=True,
             **self.rules,
@@ -547,6 +564,17 @@ def test_a_job_imports_afresh_where_an_update_could_differ(rules, change, reason
     report = job.run()
     assert report["rebuilt"]
     assert reason in report["reason"]
+
+
+def test_a_jobs_files_and_graph_may_lie_in_an_object_store(bucket, tmp_path):
+    job = Nightly(tmp_path)
+    job.edges, job.store = [Source(f"{bucket}/edges")], locate(f"{bucket}/graph.zarr", "store")
+    NAMED.to_csv(f"{bucket}/edges/1.csv", index=False)
+    job.run()
+    table(("c", "d")).to_csv(f"{bucket}/edges/2.csv", index=False)
+    assert job.run()["added"] == 1
+    assert update(job.store, remove=["nobody"]).report["update"]["unknown_ids"] == 1
+    assert_is(update(job.store, remove=["a"]), ["b", "c", "d"], path_graph(3).toarray())
 
 
 def test_a_jobs_list_of_nodes_must_stay_the_same(tmp_path):

@@ -123,6 +123,7 @@ def test_a_list_of_nodes_to_import_may_have_trailing_commas_too(tmp_path):
         ("text", ["7", "7", "bo", "Cy"], [1], 2, "['7', 'Cy']"),
         ("rows", [-1, 4, 2, 2**70], [2], 3, "row numbers 0 to 3"),
         ("typed", [2], [], 1, "'user:2'"),
+        ("text", ["cafe\u0301"], [], 1, "NFC"),
     ],
 )
 def test_unknown_ids_are_counted_once_and_named(stores, kind, remove, rows, unknown, advice):
@@ -152,6 +153,15 @@ def test_unknown_ids_are_counted_once_and_named(stores, kind, remove, rows, unkn
 def test_what_could_name_other_nodes_is_refused(stores, remove, error, message):
     with pytest.raises(error, match=message):
         find_removed(stores["rows"], remove, BUDGET)
+
+
+def test_a_word_above_numbers_is_not_dropped_in_silence(stores, tmp_path):
+    (tmp_path / "gone.txt").write_text("ada\n007\n007\n")
+    (warning,) = find_removed(stores["text"], tmp_path / "gone.txt", BUDGET).warnings
+    assert "'ada' was read as a header" in warning
+    (tmp_path / "gone.txt").write_text("id\nada\n007\n007\n")
+    removal = find_removed(stores["text"], tmp_path / "gone.txt", BUDGET)
+    assert (removal.rows.tolist(), removal.warnings) == ([0, 3], [])
 
 
 def test_ids_on_one_line_are_not_cut_to_the_first(stores, tmp_path):

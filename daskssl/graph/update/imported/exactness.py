@@ -31,10 +31,12 @@ class Doubt:
     edges: int
     """It concerns this many of the edges that the update added or removed."""
     cause: str
+    outcome: str
+    """This says what the update did with them."""
 
     @property
     def warning(self) -> str:
-        return f"{self.cause} {_REMEDY}"
+        return f"{self.cause} {self.outcome} {_REMEDY}"
 
 
 def find_doubts(
@@ -66,7 +68,8 @@ def _doubt_repeats(rules: ImportRules, count: int) -> Doubt:
     return Doubt(
         count,
         f"{count:,} new edges join nodes that already had an edge, whose direction the graph does "
-        f"not keep. They were taken to repeat it in the same direction, so {outcome}.",
+        "not keep.",
+        f"They were taken to repeat it in the same direction, so {outcome}.",
     )
 
 
@@ -74,13 +77,15 @@ def _doubt_one_way_edges(dropped: int, between_old_nodes: int) -> list[Doubt]:
     return [
         Doubt(
             dropped,
-            f"{dropped:,} new edges come in one direction only, and symmetrize='min' dropped them, "
-            "even if earlier edges had the other direction.",
+            f"{dropped:,} new edges come in one direction only, and under symmetrize='min' the "
+            "graph does not keep whether earlier edges had the other.",
+            "They were dropped.",
         ),
         Doubt(
             between_old_nodes,
             f"{between_old_nodes:,} new edges join old nodes, and may repeat one-way edges that "
-            "symmetrize='min' dropped earlier. The weights of those are gone, and did not count.",
+            "symmetrize='min' dropped earlier.",
+            "The weights of those are gone, and did not count.",
         ),
     ]
 
@@ -90,11 +95,13 @@ def _doubt_pruned_edges(between_old_nodes: int, removed: int) -> list[Doubt]:
         Doubt(
             between_old_nodes,
             f"{between_old_nodes:,} new edges join old nodes, and may repeat edges that were "
-            "pruned. The weights of those are gone, and did not count.",
+            "pruned.",
+            "The weights of those are gone, and did not count.",
         ),
         Doubt(
             removed,
-            f"{removed:,} edges went with the removed nodes, and edges that were pruned earlier "
-            "cannot take their places.",
+            f"{removed:,} edges went with the removed nodes, and the edges that were pruned "
+            "earlier are gone.",
+            "So none of those took their places.",
         ),
     ]

@@ -1,10 +1,11 @@
 """Runs the update of an imported graph, and writes its manifest."""
 
 import hashlib
-from collections.abc import Sized
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from daskssl.errors import DataError, UsageError
 from daskssl.graph.assemble.reorder_by_edges import reorder_by_edges
@@ -26,6 +27,7 @@ from daskssl.io.edges.source import EdgeSource
 from daskssl.io.inputs import Inputs
 from daskssl.io.source import as_source
 from daskssl.io.tables.dialect import report_dialects
+from daskssl.io.tables.frames import is_frame
 from daskssl.io.tables.rejects import write_rejects
 from daskssl.plan.budget import Plan, Resources
 from daskssl.plan.ingest import plan_merge, plan_reading, scratch_bytes_for_reading
@@ -93,10 +95,12 @@ def update_imported(
 def _is_empty(add: object) -> bool:
     """Whether it is a table, an array or a list without rows, as on a night without new edges."""
     given = as_source(add).path
-    shape = getattr(given, "shape", None)
-    if isinstance(shape, tuple):
-        return any(isinstance(length, int) and length == 0 for length in shape)
-    return isinstance(given, Sized) and not isinstance(given, str) and len(given) == 0
+    if isinstance(given, np.ndarray):
+        return given.size == 0
+    if is_frame(given):
+        rows = getattr(given, "shape", (None,))[0]  # A lazy table does not know.
+        return isinstance(rows, int) and rows == 0
+    return isinstance(given, list | tuple) and not given
 
 
 def _digest_of(removal: Removal) -> str:
