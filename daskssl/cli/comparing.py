@@ -1,4 +1,4 @@
-"""The command that shows what changed between two saved results."""
+"""The command that shows what changed between two results."""
 
 from typing import Any
 
@@ -21,11 +21,16 @@ _NO_LABEL = "(no label)"
 def compare(
     old: str, new: str, out: str | None, overwrite: bool, as_json: bool, **given: Any
 ) -> None:
-    """Find the rows that changed label, came or went between the saved results OLD and NEW."""
+    """Find the rows that changed label, came or went between OLD and NEW.
+
+    Each is a saved result, or a table of predictions.
+    """
     from daskssl.io.export import check_export
+    from daskssl.io.output import refuse_inputs
     from daskssl.quality.comparison.counts import busiest_classes
 
     if out:
+        refuse_inputs(out, [old, new])
         check_export(out, overwrite=overwrite)
     execution = fill(Execution, given)
     with execution.connected():

@@ -13,7 +13,7 @@ from daskssl.errors import BudgetError, DataError, file_errors
 from daskssl.jobs.report import Report
 from daskssl.labeling.saving import save_result
 from daskssl.quality.comparison.changes import Changes
-from daskssl.quality.comparison.compare import compare_stores
+from daskssl.quality.comparison.compare import run_comparison
 from daskssl.runtime.lifetime import RunOptions
 from daskssl.store.fs import Location
 from daskssl.store.manifest import Draft, Target, find_manifest, read_manifest
@@ -48,7 +48,7 @@ def compare_with_published(
         return Compared()
     work_area = run_options.work_area(store, "compare")
     try:
-        changes, folder = compare_stores(ResultStore.open(store), result, run_options, work_area)
+        changes, folder = run_comparison(ResultStore.open(store), result, run_options, work_area)
     except (DataError, BudgetError) as error:
         if isinstance(error.__cause__, OSError):  # The disk is at fault, and not the old result.
             raise
@@ -77,7 +77,7 @@ def changes_to_keep(changes: Changes | None, store: Location, *, fresh: bool) ->
     if fresh and changes and not changes.ids.count:
         with suppress(DataError):
             earlier = published_changes(store)
-            if earlier and not any(map(find_damage, chunk_batches(earlier.arrays.values()))):
+            if earlier and not any(map(find_damage, chunk_batches(earlier.arrays))):
                 return earlier
     return changes
 

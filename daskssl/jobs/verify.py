@@ -62,7 +62,7 @@ def verify(store: PathLike, *, progress: bool = False) -> dict[str, Any]:
             faults.append(cause_of(error))
     try:
         if changes := Changes.open(path, manifest):
-            arrays += changes.arrays.values()
+            arrays += changes.arrays
     except DataError as error:
         faults.append(cause_of(error))
     faults += _check_chunks(path, arrays, progress=progress)

@@ -158,7 +158,7 @@ def test_integers_and_text_are_matched_by_spelling_with_a_warning(new_store):
     with pytest.warns(UserWarning, match="matched by their spelling") as caught:
         comparison = daskssl.compare(old, new)
     assert "ids are row numbers and the new one's are text" in str(caught[0].message)
-    assert "labels of different types, such as 1 and '1'" in str(caught[1].message)
+    assert "labels of different types ([1, 2] against ['1', '2'])" in str(caught[1].message)
     assert rows_of(comparison.to_pandas()) == [
         ["11", "removed", "2", None, "seed", None],
         ["last", "added", None, "2", None, "seed"],
@@ -182,10 +182,52 @@ def test_what_cannot_be_compared_is_refused(saved, build, tmp_path):
         daskssl.compare(result, daskssl.regress(graph, {0: 0.5, 11: 2.5}, folds=0))
     with pytest.raises(daskssl.UsageError, match="holds a graph"):
         daskssl.compare(graph.path, result)
-    with pytest.raises(daskssl.DataError, match="does not exist"):
+    with pytest.raises(daskssl.DataError, match="missing: No such file"):
         daskssl.compare(tmp_path / "missing", result)
     with pytest.raises(daskssl.BudgetError, match="too small to match 360 ids with 370"):
         daskssl.compare(*saved, memory="360MB")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["old.parquet", "old.csv", "old.tsv", "parts"])
+def test_exports_compare_as_their_results_do(name, saved, tmp_path, limit, scheduler):
+    limit(100)
+    old, new = (daskssl.open_result(path) for path in reversed(saved))
+    old.export(tmp_path / name)
+    expected = daskssl.compare(old, new)
+    found = daskssl.compare(tmp_path / name, new.to_pandas(), scratch=tmp_path)
+    pd.testing.assert_frame_equal(found.to_pandas(), expected.to_pandas())
+    assert found.report["classes"] == expected.report["classes"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_types_that_a_table_has_lost_are_no_change(new_store, tmp_path):
+    result = on_a_line(None, {0: 1, 11: 2}, new_store())
+    result.export(tmp_path / "text.csv")
+    assert daskssl.compare(tmp_path / "text.csv", result).report["counts"]["unchanged"] == 12
+    floats = pd.DataFrame({"id": [11, 0, 1], "label": [2.0, 2.0, np.nan]})
+    found = daskssl.compare(result, floats).to_pandas().query("change == 'changed'")
+    assert rows_of(found) == [
+        [0, "changed", 1, 2, "seed", None],
+        [1, "changed", 1, None, "predicted", None],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,label\na,x\nb,x\nc,x\nb,y\n", "new predictions have several rows for the id 'b'"),
+        ("id,label\na,x\n,y\n", "line 3.*no id"),
+        ("id,value\na,0.5\n", "only labels can be compared"),
+        ("id,label\n", "has no rows"),
+    ],
+)
+def test_a_bad_table_is_refused(text, message, saved, tmp_path, limit):
+    limit(2)
+    (tmp_path / "new.csv").write_text(text)
+    with pytest.raises(daskssl.DataError, match=message):
+        daskssl.compare(saved[0], tmp_path / "new.csv")
+    assert [path.name for path in tmp_path.iterdir()] == ["new.csv"]
 
 
 def test_the_command_prints_and_exports(saved, tmp_path):

@@ -20,7 +20,7 @@ from daskssl.plan.budget import Plan, Resources
 from daskssl.plan.join import plan_join
 from daskssl.runtime.partition import cut_by_rows
 from daskssl.runtime.run import Run
-from daskssl.runtime.scratch.dataset import ArrayDataset
+from daskssl.runtime.scratch.dataset import ArrayDataset, Part
 from daskssl.store.graph import StoredIds
 
 NO_ROW = -1
@@ -56,7 +56,7 @@ class Matches:
     encoding: Encoding
     row_by_code: ArrayDataset
 
-    def rows_of(self, chunk: int) -> Array:
+    def rows_of(self, chunk: Part) -> Array:
         """Return the row number of each id of a chunk. An unknown id's lies past the last row."""
         return np.asarray(self.row_by_code.read()[self.encoding.codes.fields(chunk).values])
 
@@ -92,7 +92,7 @@ class IdJoin:
         return Matches(encoding, row_by_code)
 
     def _send_node_ids(self, bounds: tuple[int, int]) -> str:
-        part = f"nodes-{bounds[0]}"
+        part = _node_part(bounds[0])
         self.dictionary.scatter(part, self.nodes.read(*bounds))
         return part
 
@@ -134,6 +134,29 @@ def map_rows(run: Run, old: NodeList, new: NodeList) -> RowMap:
     if matches:
         matches.drop()
     return RowMap(parts, chunk_rows, sum(found))
+
+
+def find_repeated_id(run: Run, nodes: NodeList) -> str | None:
+    """Return an id that several of the `nodes` have, if there is any. No join allows for that."""
+    matches = IdJoin.open(run, nodes, NodeList(None, 0)).finish(run, [], run.plan.rows)
+    repeated = None
+    if matches.encoding.count < nodes.rows:
+        (repeated,) = run.map("join", partial(_first_repeat, nodes, matches), [run.plan.rows])
+    matches.drop()
+    return repeated
+
+
+def _first_repeat(nodes: NodeList, matches: Matches, chunk_rows: int) -> str:
+    """Return the first id that has come before. Up to that one, each id's number is its row."""
+    for start, stop in nodes.chunk_bounds(chunk_rows):
+        repeats = np.flatnonzero(matches.rows_of(_node_part(start)) != np.arange(start, stop))
+        if len(repeats):
+            return str(nodes.read(start, stop)[repeats[0]].as_py())
+    raise AssertionError("there are fewer distinct ids than nodes")
+
+
+def _node_part(first_row: int) -> str:
+    return f"nodes-{first_row}"
 
 
 def _send_old_ids(join: IdJoin, old: NodeList, chunk: tuple[int, tuple[int, int]]) -> None:

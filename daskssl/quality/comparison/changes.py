@@ -15,7 +15,7 @@ from daskssl.io.source import Source
 from daskssl.io.tables.reader import open_table
 from daskssl.io.tables.values import decode_dictionaries, plain
 from daskssl.labeling.selection.node_types import has_type
-from daskssl.quality.comparison.sides import ABSENT, RowStates, Side
+from daskssl.quality.comparison.sides import ABSENT, RowStates, Side, StoredStates
 from daskssl.store.arrays import StoredArray, group_metadata
 from daskssl.store.fs import Location, write_bytes
 from daskssl.store.graph import StoredIds
@@ -23,8 +23,6 @@ from daskssl.store.manifest import Manifest, describe_arrays, open_arrays
 from daskssl.store.result import ResultStore
 
 KINDS = ("changed", "added", "removed")
-STATE_ARRAYS = tuple(f"{side}_{name}" for side in ("old", "new") for name in RowStates._fields)
-"""The names of the stored arrays: the fields of the old `RowStates`, and then of the new."""
 COLUMNS = (
     "id",
     "change",
@@ -40,19 +38,18 @@ class Changes:
     """The changed and the added rows in the new result's order, and then the removed ones."""
 
     ids: StoredIds
-    states: dict[str, StoredArray]
-    """It has each of the `STATE_ARRAYS`."""
+    old: StoredStates
+    new: StoredStates
     report: dict[str, Any]
 
     @property
-    def arrays(self) -> dict[str, StoredArray]:
-        """Every array by its name."""
-        return {"id_offsets": self.ids.offsets, "id_bytes": self.ids.data, **self.states}
+    def arrays(self) -> list[StoredArray]:
+        return [self.ids.offsets, self.ids.data, *self.old, *self.new]
 
     def tables(self, only: str | None = None) -> ChunkedTable:
         """Return the table, with the rows of `only` one type of node if that is given."""
         classes = [entry["label"] for entry in self.report["classes"] if entry["label"] is not None]
-        read = partial(_read_changes, self.ids, self.states, classes, only)
+        read = partial(_read_changes, self.ids, self.old, self.new, classes, only)
         return _chunked(read, self.ids.count, self.ids.offsets.path)
 
     def most_confident(self, count: int, only: str | None = None) -> pa.Table:
@@ -65,7 +62,8 @@ class Changes:
 
     def describe(self) -> Manifest:
         """Return the manifest's entry for a copy that `copy_into` makes."""
-        sizes = {"rows": self.ids.count, **self.ids.describe(), **describe_arrays(self.states)}
+        states = {array.path.name: array for array in (*self.old, *self.new)}
+        sizes = {"rows": self.ids.count, **self.ids.describe(), **describe_arrays(states)}
         return sizes | {"report": self.report}
 
     def copy_into(self, generation: Location) -> None:
@@ -73,7 +71,7 @@ class Changes:
         subgroup = generation / _SUBGROUP
         subgroup.mkdir(exist_ok=True)
         write_bytes(subgroup / "zarr.json", group_metadata({}))
-        for array in self.arrays.values():
+        for array in self.arrays:
             array.copied_into(subgroup)
 
     @classmethod
@@ -86,14 +84,18 @@ class Changes:
         arrays = open_arrays(store / manifest["data"], as_store)
         ids = StoredIds.from_arrays(arrays, about)
         assert ids is not None
-        return cls(ids, {name: arrays[name] for name in STATE_ARRAYS}, about["report"])
+        old, new = (
+            StoredStates._make(arrays[f"{side}_{name}"] for name in StoredStates._fields)
+            for side in ("old", "new")
+        )
+        return cls(ids, old, new, about["report"])
 
 
 def all_as_added(result: ResultStore, only: str | None = None) -> ChunkedTable:
     """Return the table of the changes from no result at all to this one."""
-    side = Side.of(result, result.classes)
-    read = partial(_read_as_added, side, result.classes, only)
-    return _chunked(read, side.nodes.rows, side.label.path)
+    side = Side.of(result)
+    read = partial(_read_as_added, side, only)
+    return _chunked(read, side.nodes.rows, side.states.label.path)
 
 
 def is_table_of_changes(path: Location) -> bool:
@@ -115,24 +117,21 @@ def _read_chunk(read: partial[pa.Table], rows: int, chunk: int) -> pa.Table:
 
 def _read_changes(
     ids: StoredIds,
-    states: dict[str, StoredArray],
+    old: StoredStates,
+    new: StoredStates,
     classes: list[Any],
     only: str | None,
     start: int,
     stop: int,
 ) -> pa.Table:
-    old, new = (
-        RowStates._make(states[f"{side}_{name}"].read(start, stop) for name in RowStates._fields)
-        for side in ("old", "new")
-    )
-    return _as_table(read_ids(ids, start, stop), old, new, classes, only)
+    states = old.read(start, stop), new.read(start, stop)
+    return _as_table(read_ids(ids, start, stop), *states, classes, only)
 
 
-def _read_as_added(
-    side: Side, classes: list[Any], only: str | None, start: int, stop: int
-) -> pa.Table:
+def _read_as_added(side: Side, only: str | None, start: int, stop: int) -> pa.Table:
     ids = read_ids(side.nodes.ids, start, stop)
-    return _as_table(ids, RowStates.absent(stop - start), side.read(start, stop), classes, only)
+    states = RowStates.absent(stop - start), side.read(start, stop)
+    return _as_table(ids, *states, side.classes, only)
 
 
 def _as_table(

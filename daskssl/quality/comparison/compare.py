@@ -1,17 +1,22 @@
 """Compares two results, and holds the outcome for the user."""
 
 import copy
-from dataclasses import replace
-from typing import TYPE_CHECKING
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from daskssl.errors import UsageError, file_errors
 from daskssl.io.export import export_table
 from daskssl.io.predictions import to_pandas
+from daskssl.io.source import Source, as_source
+from daskssl.io.tables.frames import is_frame
 from daskssl.labeling.result import Result, result_store
 from daskssl.labeling.selection.id_join import plan_row_map
+from daskssl.plan.ingest import plan_reading
 from daskssl.quality.comparison.changes import Changes
 from daskssl.quality.comparison.diff import find_changes
-from daskssl.quality.comparison.sides import Side, joint_classes, warn_of_sides
+from daskssl.quality.comparison.exported import read_side
+from daskssl.quality.comparison.sides import Side
 from daskssl.runtime.cluster import takes_client
 from daskssl.runtime.lifetime import RunOptions, execute_run
 from daskssl.runtime.resources import find_resources
@@ -85,8 +90,8 @@ class Comparison:
 
 @takes_client
 def compare(
-    old: Result | PathLike,
-    new: Result | PathLike,
+    old: Any,
+    new: Any,
     *,
     memory: str | int | None = None,
     client: "Client | None" = None,
@@ -101,8 +106,9 @@ def compare(
 
     Parameters
     ----------
-    old, new : Result or path
-        The earlier and the later result, or the paths of saved ones.
+    old, new : Result, path, pandas.DataFrame or Source
+        The earlier and the later result, or the paths of saved ones. Either may also be exported
+        predictions, or any table with the columns ``id`` and ``label``.
     memory, client, scratch, progress
         As in `build_graph`. Working files lie beside the new result by default.
 
@@ -129,9 +135,9 @@ def compare(
     Raises
     ------
     UsageError
-        If either is no result of a labeling.
+        If either is neither a result nor a table.
     DataError
-        If the results have no id in common, or one is missing or damaged.
+        If the results have no id in common, one is missing or damaged, or a table repeats an id.
     BudgetError
         If the join of the ids does not fit in `memory`.
 
@@ -148,37 +154,46 @@ def compare(
     >>> changes.to_pandas()[["id", "old_label", "new_label"]].values.tolist()
     [[2, 'near', 'middle']]
     """
-    old_store, new_store = _open(old, "old"), _open(new, "new")
+    old_input, new_input = _open(old, "old"), _open(new, "new")
     run_options = RunOptions(memory, scratch, progress)
-    work_area = run_options.work_area(_place_of(new_store), "compare")
-    changes, folder = compare_stores(old_store, new_store, run_options, work_area)
+    work_area = run_options.work_area(_place_of(new_input), "compare")
+    changes, folder = run_comparison(old_input, new_input, run_options, work_area)
     # The working folder may lie within a temporary one that the new result owns.
-    keep_alive = folder, new_store.keep_alive
+    keep_alive = folder, new_input.keep_alive if isinstance(new_input, ResultStore) else None
     return warn_of_report(Comparison(changes, find_resources(memory).budget, keep_alive))
 
 
-def compare_stores(
-    old: ResultStore, new: ResultStore, run_options: RunOptions, work_area: WorkArea
+def run_comparison(
+    old: ResultStore | Source,
+    new: ResultStore | Source,
+    run_options: RunOptions,
+    work_area: WorkArea,
 ) -> tuple[Changes, WorkFolder]:
     """Return the changes between two results, and the working folder in which they lie."""
-    classes = joint_classes(old.classes, new.classes)
-    old_side, new_side = Side.of(old, classes), Side.of(new, classes)
-    plan = plan_row_map(find_resources(run_options.memory), old_side.nodes, new_side.nodes)
+    resources = find_resources(run_options.memory)
+    stores = [given for given in (old, new) if isinstance(given, ResultStore)]
+    if len(stores) == 2:
+        first_plan = plan_row_map(resources, *(Side.of(store).nodes for store in stores))
+    else:  # The size of a table is known only once it has been read.
+        first_plan = plan_reading(resources, reading=0, disk=0)
     folder = work_area.acquire(expire=False)
 
+    def open_side(run: Run, given: ResultStore | Source, role: str) -> Side:
+        if isinstance(given, ResultStore):
+            return Side.of(given)
+        return read_side(run, resources, given, role, run.folder / f"{role}-table")
+
     def body(run: Run) -> Changes:
-        changes = find_changes(run, old_side, new_side, classes, folder.path)
-        costs = run.costs()
-        about_run = {name: costs[name] for name in ("seconds", "peak_bytes")}
-        report = changes.report | {"warnings": warn_of_sides(old, new)} | about_run
-        return replace(changes, report=report)
+        old_side, new_side = open_side(run, old, "old"), open_side(run, new, "new")
+        run.start_part(plan_row_map(resources, old_side.nodes, new_side.nodes))
+        return find_changes(run, old_side, new_side, folder.path)
 
     try:
         changes = execute_run(
             body,
-            plan,
+            first_plan,
             work_area,
-            shared_paths=[side.label.path / "zarr.json" for side in (old_side, new_side)],
+            shared_paths=[store.rows.label.path / "zarr.json" for store in stores],
             progress=run_options.progress,
         )
     except BaseException:
@@ -187,27 +202,28 @@ def compare_stores(
     return changes, folder
 
 
-def _open(given: object, role: str) -> ResultStore:
-    """Open the argument called `role`, or say what to give in its place."""
+def _open(given: object, role: str) -> ResultStore | Source:
+    """Tell a result from a table of predictions, and refuse anything else as `role`."""
     if isinstance(given, Result):
         return result_store(given)
-    if not is_path(given):
+    if is_path(given):
+        path = locate(given, role)
+        with file_errors(path):
+            if path.is_dir() and (path / "zarr.json").exists():
+                return ResultStore.open(path)
+    elif not (is_frame(given) or isinstance(given, Source)):
         raise UsageError(
-            f"{role} is a {type(given).__name__}, and only the labels of two results can be "
-            "compared. Give what propagate, classify or open_result returned, or the path of a "
-            "saved result."
+            f"{role} is a {type(given).__name__}, and only labels can be compared. Give a Result, "
+            "the path of a saved one, or a table of predictions."
         )
-    path = locate(given, role)
-    with file_errors(path):
-        if path.is_file():
-            raise UsageError(
-                f"{path} is a file, and compare needs the store of a whole result. Keep one with "
-                "`label --save` or Result.save, and give its path."
-            )
-    return ResultStore.open(path)
+    return as_source(given)
 
 
-def _place_of(result: ResultStore) -> Location:
-    """Return a saved result's store, or a new one's working folder."""
-    arrays = result.rows.label.path.parent
-    return arrays if result.keep_alive else arrays.parent
+def _place_of(given: ResultStore | Source) -> Location:
+    """Return the store, working folder or file beside which a comparison's own files may lie."""
+    if isinstance(given, ResultStore):
+        arrays = given.rows.label.path.parent
+        return arrays if given.keep_alive else arrays.parent
+    if is_path(given.path):
+        return locate(given.path, "new")
+    return Path(tempfile.gettempdir(), "daskssl")

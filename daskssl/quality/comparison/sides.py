@@ -1,6 +1,6 @@
 """The two results of a comparison, as tasks read them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,9 +18,9 @@ class RowStates(NamedTuple):
     """What one result says of some rows."""
 
     label: Array
-    """An index into the classes of both results, `NO_LABEL` or `ABSENT`."""
+    """A class number, `NO_LABEL` or `ABSENT`."""
     status: Array
-    """An index into `STATUSES`, or -1 for an absent row."""
+    """An index into `STATUSES`, or -1 if it is not known."""
     confidence: Array
 
     @classmethod
@@ -37,82 +37,102 @@ class RowStates(NamedTuple):
         return RowStates(*(field[rows] for field in self))
 
 
+class StoredStates(NamedTuple):
+    """The arrays that hold the `RowStates` of many rows."""
+
+    label: StoredArray
+    status: StoredArray
+    confidence: StoredArray
+
+    def read(self, start: int, stop: int) -> RowStates:
+        """Return the states of consecutive rows."""
+        label, status, confidence = (array.read(start, stop) for array in self)
+        return RowStates(label, status.astype(np.int8), confidence)
+
+
 @dataclass(frozen=True)
 class Side:
     """The old or the new result."""
 
     nodes: NodeList
-    label: StoredArray
-    status: StoredArray
-    confidence: StoredArray
-    class_numbers: Array
-    """The index of each of its classes among those of both results. `NO_LABEL` comes last."""
+    states: StoredStates
+    classes: list[Any]
+    from_text: bool = False
+    """Whether it was read from a text file, whose ids and labels have lost their types."""
+    class_numbers: Array | None = None
+    """The number that `read` gives each class, and last `NO_LABEL`, if they are not its own."""
 
     @classmethod
-    def of(cls, result: ResultStore, classes: list[Any]) -> Self:
-        """Return a result whose own classes are among the `classes`, perhaps as text."""
-        number_of = {str(label): number for number, label in enumerate(classes)}
-        numbers = [number_of[str(label)] for label in result.classes]
+    def of(cls, result: ResultStore) -> Self:
         rows = result.rows
-        return cls(
-            NodeList(result.ids, result.report["nodes"]),
-            rows.label,
-            rows.status,
-            rows.confidence,
-            np.array([*numbers, NO_LABEL], np.int32),
-        )
+        states = StoredStates(rows.label, rows.status, rows.confidence)
+        return cls(NodeList(result.ids, result.report["nodes"]), states, result.classes)
 
     @property
     def id_kind(self) -> str:
         """It is ``"text"``, or ``"integer"`` for integers and for row numbers."""
         return self.nodes.ids.kind if self.nodes.ids else "integer"
 
+    def numbered_by(self, classes: list[Any]) -> Self:
+        """Return the side whose labels index the `classes`, which have its own, perhaps as text."""
+        number_of = {str(label): number for number, label in enumerate(classes)}
+        numbers = [number_of[str(label)] for label in self.classes]
+        return replace(self, class_numbers=np.array([*numbers, NO_LABEL], np.int32))
+
     def read(self, start: int, stop: int) -> RowStates:
         """Return the states of consecutive rows."""
-        return RowStates(
-            self.class_numbers[self.label.read(start, stop)],
-            self.status.read(start, stop).astype(np.int8),
-            self.confidence.read(start, stop),
-        )
+        states = self.states.read(start, stop)
+        if self.class_numbers is None:
+            return states
+        return states._replace(label=self.class_numbers[states.label])
 
 
-def joint_classes(old: list[Any], new: list[Any]) -> list[Any]:
-    """Return the classes of both results, sorted. If their types differ, all become text."""
-    if type(old[0]) is type(new[0]):
-        return sorted({*old, *new})
-    return sorted({*map(str, old), *map(str, new)})
+def joint_classes(old: Side, new: Side) -> list[Any]:
+    """Return the classes of both sides, sorted. If their types differ, all become text."""
+    labels = [*old.classes, *new.classes]
+    return sorted(set(map(str, labels) if _label_types_differ(old, new) else labels))
 
 
-def warn_of_sides(old: ResultStore, new: ResultStore) -> list[str]:
+def _label_types_differ(old: Side, new: Side) -> bool:
+    return len({type(label) for label in (*old.classes, *new.classes)}) > 1
+
+
+def warn_of_sides(old: Side, new: Side) -> list[str]:
     """Point out ids and labels that may not mean the same in both results."""
-    warnings = []
-    old_kind, new_kind = (_describe_ids(result) for result in (old, new))
-    if old_kind != new_kind and "text" in (old_kind, new_kind):
-        warnings.append(
-            f"The old result's ids are {old_kind} and the new one's are {new_kind}, so they were "
-            "matched by their spelling: 7 is '7', but not '007'. If ids that are spelled alike are "
-            "different rows, give both graphs the same ids."
+    return [warning for warning in (_warn_of_ids(old, new), _warn_of_labels(old, new)) if warning]
+
+
+def _warn_of_ids(old: Side, new: Side) -> str | None:
+    if old.id_kind != new.id_kind and not (old.from_text or new.from_text):
+        return (
+            f"The old result's ids are {_describe_ids(old)} and the new one's are "
+            f"{_describe_ids(new)}, so they were matched by their spelling: 7 is '7', but not "
+            "'007'. If ids that are spelled alike are different rows, give both the same ids."
         )
-    if not (old.ids or new.ids) and new.report["nodes"] < old.report["nodes"]:
-        warnings.append(
+    if not (old.nodes.ids or new.nodes.ids) and new.nodes.rows < old.nodes.rows:
+        return (
             "Neither result has ids, so rows were matched by their numbers, and the new one has "
             "fewer. That is right only if the last rows were removed. Otherwise give the rows ids."
         )
-    examples = f"such as {old.classes[0]!r:.40} and {new.classes[0]!r:.40}"
+    return None
+
+
+def _describe_ids(side: Side) -> str:
+    if side.nodes.ids is None:
+        return "row numbers"
+    return "text" if side.id_kind == "text" else "integers"
+
+
+def _warn_of_labels(old: Side, new: Side) -> str | None:
+    examples = f"{old.classes[:2]!r:.80} against {new.classes[:2]!r:.80}"
     if {*map(str, old.classes)}.isdisjoint(map(str, new.classes)):
-        warnings.append(
-            f"The old and the new result have no class in common, {examples}, so every labeled row "
-            "has changed. If the classes were only renamed, spell them alike in the seeds."
+        return (
+            f"The old and the new result have no class in common ({examples}), so every labeled "
+            "row has changed. If the classes were only renamed, spell them alike in the seeds."
         )
-    elif type(old.classes[0]) is not type(new.classes[0]):
-        warnings.append(
-            f"The old and the new result have labels of different types, {examples}, so they were "
+    if _label_types_differ(old, new) and not (old.from_text or new.from_text):
+        return (
+            f"The old and the new result have labels of different types ({examples}), so they were "
             "matched by their spelling, and are listed as text. Give both seeds of one type."
         )
-    return warnings
-
-
-def _describe_ids(result: ResultStore) -> str:
-    if result.ids is None:
-        return "row numbers"
-    return "text" if result.ids.kind == "text" else "integers"
+    return None
