@@ -3,6 +3,8 @@
 import gc
 import json
 import shutil
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -228,6 +230,22 @@ def test_a_bad_table_is_refused(text, message, saved, tmp_path, limit):
     with pytest.raises(daskssl.DataError, match=message):
         daskssl.compare(saved[0], tmp_path / "new.csv")
     assert [path.name for path in tmp_path.iterdir()] == ["new.csv"]
+
+
+@pytest.mark.slow
+def test_millions_of_rows_are_compared_within_the_budget(tmp_path):
+    rows, random = 2_000_000, np.random.default_rng(0)
+    for night in (0, 1):
+        numbers = random.permutation(rows) + 1000 * night
+        ids = pd.Series(numbers).astype(str).str.zfill(100)  # Together they exceed the budget.
+        table = pd.DataFrame({"id": ids, "label": numbers % (2 + night)})
+        table.to_parquet(tmp_path / f"{night}.parquet", row_group_size=100_000)
+    arguments = "-m daskssl compare 0.parquet 1.parquet --memory 500MB --json"
+    report = json.loads(subprocess.check_output([sys.executable, *arguments.split()], cwd=tmp_path))
+    common = np.arange(1000, rows)
+    assert report["counts"]["changed"] == (common % 2 != common % 3).sum()
+    assert (report["counts"]["added"], report["counts"]["removed"]) == (1000, 1000)
+    assert max(report["peak_bytes"].values()) < 500e6
 
 
 def test_the_command_prints_and_exports(saved, tmp_path):

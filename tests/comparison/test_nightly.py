@@ -13,7 +13,7 @@ import daskssl
 from daskssl.cli.main import main
 from daskssl.jobs import exports
 from tests.comparison.nights import expected_rows, rows_of, two_nights
-from tests.faults import DAMAGE, contents, interrupted_after, litter
+from tests.faults import DAMAGE, contents, interrupted_after, litter, move_outputs_to
 
 JOB = """
 graph = "graph.zarr"
@@ -214,6 +214,17 @@ def test_damaged_changes_are_found_and_a_fresh_run_does_without_them(nightly):
         [],
         [],
     )
+
+
+def test_the_changes_are_kept_in_an_object_store(nightly, bucket):
+    move_outputs_to(nightly.job, bucket)
+    tables = []
+    for rows in (OLD, NEW):
+        nightly.give(rows, LABELS[:60])
+        report = nightly.run()
+        tables.append(daskssl.open_result(f"{bucket}/result.zarr").to_pandas())
+    assert report["stages"]["label"]["report"]["warm_start"]
+    assert nightly.changes() == expected_rows(*tables)
 
 
 def test_a_users_file_is_not_taken_for_the_changes(nightly):
