@@ -90,7 +90,13 @@ class WorkFolder:
         self.path = path
         self.resumable = resumable
         """Whether an equal run would find it again."""
-        self.lease = Lease(path, expire=expire)
+        try:
+            self.lease = Lease(path, expire=expire)
+        except OSError:  # No later run would remove a folder that never got its lock.
+            if isinstance(path, Path):
+                with suppress(OSError):
+                    path.rmdir()
+            raise
         self._finalizer = weakref.finalize(self, _remove_folder, self.lease, os.getpid())
 
     def remove(self) -> None:
