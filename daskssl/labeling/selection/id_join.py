@@ -24,7 +24,7 @@ from daskssl.runtime.scratch.dataset import ArrayDataset, Part
 from daskssl.store.graph import StoredIds
 
 NO_ROW = -1
-_OFFSET_BYTES = 8
+_ENTRY_BYTES = 24
 """An id counts as so much longer when the dictionary is planned, since short ones fill it too."""
 
 
@@ -77,7 +77,7 @@ class IdJoin:
     @classmethod
     def open(cls, run: Run, nodes: NodeList, sought: NodeList) -> Self:
         """Prepare to look among the `nodes` for about as many and as long ids as `sought` has."""
-        size = sum(side.text_bytes + _OFFSET_BYTES * side.rows for side in (nodes, sought))
+        size = sum(side.text_bytes + _ENTRY_BYTES * side.rows for side in (nodes, sought))
         return cls(nodes, Dictionary.planned(run.scratch("join", 0), run.plan, size))
 
     def send(self, chunk: int, ids: pa.Array) -> None:
