@@ -208,8 +208,9 @@ def test_a_seed_is_held_out_together_with_its_copies(build):
     assert result.report["held_out"]["accuracy_on_seeds"] < 0.65
 
 
-def test_seeds_from_suggest_are_known_for_no_random_sample(digits):
-    graph, _, y = digits
+def test_seeds_from_suggest_are_known_for_no_random_sample(build):
+    x, y = blobs(np.random.default_rng(0), 2000, 32, apart=0.7)
+    graph = build(x)
     rows = np.random.default_rng(0).permutation(len(y))[:100]
     first = daskssl.propagate(graph, dict(zip(rows, y[rows], strict=True)), folds=5)
     rows = daskssl.suggest(graph)["id"].to_numpy()
