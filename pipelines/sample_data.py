@@ -100,12 +100,29 @@ def write_cells(folder: Path) -> None:
         cells.write_h5ad(folder / f"{name}.h5ad")
 
 
+def write_nightly(folder: Path) -> None:
+    """Write a job's first inputs in in/, and in later/ the files that come on other nights."""
+    table, labels = read_digits()
+    for name in ("in/embeddings", "in/seeds", "later"):
+        (folder / name).mkdir(parents=True)
+    table[:850].to_parquet(folder / "in/embeddings/part-0.parquet")
+    table[850:1700].to_parquet(folder / "in/embeddings/part-1.parquet")
+    seeds = labels[:1700:17].copy()
+    seeds["img0"] = "seven"
+    seeds.to_csv(folder / "in/seeds/1-first.csv")
+
+    table[1700:].to_parquet(folder / "later/part-2.parquet")
+    table[:850].drop(table.index[1:11]).to_parquet(folder / "later/part-0.parquet")
+    seeds.replace("nine", "9").to_csv(folder / "later/1-first.csv")
+
+
 WRITERS = {
     "digits": write_digits,
     "embeddings": write_embeddings,
     "edges": write_edges,
     "fraud": write_fraud,
     "cells": write_cells,
+    "nightly": write_nightly,
 }
 
 

@@ -127,6 +127,11 @@ def test_the_guide_to_cells_labels_the_query(empty_folder):
     assert labels[:240].tolist() == ["B"] * 60 + ["T"] * 120 + ["monocyte"] * 60
 
 
+def test_the_nightly_guide_runs_the_job_of_the_pipeline(empty_folder):
+    run_examples("docs/nightly.md")
+    assert (ROOT / "pipelines/nightly/job.toml").read_text().endswith(Path("job.toml").read_text())
+
+
 @pytest.mark.slow
 def test_the_guide_to_clusters_runs_on_workers(empty_folder):
     run_examples("docs/clusters.md")

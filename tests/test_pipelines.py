@@ -101,7 +101,8 @@ def test_the_nightly_job(script):
     folder = shutil.copytree(Path(__file__).parents[1] / "pipelines/nightly", Path("nightly"))
     (folder / "in/embeddings").mkdir(parents=True)
     pd.DataFrame({"id": IDS, "embedding": list(X)}).to_parquet(folder / "in/embeddings/0.parquet")
-    shutil.copy("seeds.csv", folder / "in")
+    (folder / "in/seeds").mkdir()
+    shutil.copy("seeds.csv", folder / "in/seeds")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     subprocess.run(f"./{script}".split(), cwd=folder, env=os.environ | {"PATH": path}, check=True)
     assert accuracy(pd.read_parquet(folder / "out/predictions.parquet")) > 0.95
