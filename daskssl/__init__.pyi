@@ -21,6 +21,7 @@ from daskssl.graph.options import BMatching as BMatching
 from daskssl.graph.options import Epsilon as Epsilon
 from daskssl.graph.options import Gaussian as Gaussian
 from daskssl.graph.options import Kernel as Kernel
+from daskssl.graph.update.updating import update_graph as update_graph
 from daskssl.io.source import Source as Source
 from daskssl.jobs.run import run_job as run_job
 from daskssl.jobs.verify import verify as verify

@@ -199,6 +199,53 @@ def test_a_blend_stays_under_its_plan(make_features, new_store, limit, peaks):
     assert peaks["blend"].plan.task < 300 * MB  # The square of the widths is far more.
 
 
+def with_copies(n):
+    x = dense(n, 40)
+    x[: n // 10] = x[0]
+    return x
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("make_rows", "search", "keeps_lists"),
+    [
+        (lambda n: dense(n, 160), "approximate", True),
+        (lambda n: dense(n, 33), "exact", False),
+        (with_copies, "auto", True),
+        (sparse_rows, "exact", True),
+    ],
+    ids=["approximate", "recovered", "copies", "sparse"],
+)
+def test_an_update_stays_under_its_plan(
+    make_rows,
+    search,
+    keeps_lists,
+    build,
+    limit,
+    peaks,
+    monkeypatch,
+):
+    def prepare(n):
+        x = make_rows(n)
+        old = x.shape[0] * 19 // 20
+        with monkeypatch.context() as patch:
+            if not keeps_lists:
+                patch.setattr("daskssl.graph.stages.keep_lists", lambda *_: {})
+            graph = build(x[:old], search=search)
+        return lambda: daskssl.update_graph(graph, add=x[old:], remove=range(0, old, 300))
+
+    limit(30_000, cache=0)
+    prepare(15_000)()  # Compiling and importing must not be counted.
+    update = prepare(60_000)
+    peaks.clear()
+    tracemalloc.start()
+    assert not update().report["update"]["rebuilt"]
+    assert {"match", "carry", "search"} <= set(peaks)
+    for stage, (allocated, plan) in peaks.items():
+        task = plan.task if stage == "search" else plan.stages.get(stage, plan.task)
+        assert allocated <= plan.driver + max(task, plan.largest), stage
+
+
 RUN_AND_PRINT_PEAK = """
 import re, sys
 from daskssl.cli.main import main

@@ -90,6 +90,23 @@ class Settings:
         }
 
 
+def read_settings(described: dict[str, Any]) -> Settings:
+    """Return the settings that `Settings.describe` gave, for a graph that keeps its features."""
+    rules = {rule.__name__: rule for rule in (KNN, BMatching, Epsilon, Gaussian, Binary, LLR)}
+
+    def read_rule(entry: dict[str, Any]) -> Any:
+        return rules[entry["kind"]](**{key: entry[key] for key in entry.keys() - {"kind"}})
+
+    return Settings(
+        edges=read_rule(described["edges"]),
+        weights=read_rule(described["weights"]),
+        metric=described["metric"],
+        p=described.get("p"),
+        search=described["search"],
+        recall=described["recall"],
+    )
+
+
 def _describe_rule(rule: EdgeRule | WeightRule) -> dict[str, Any]:
     """Return a rule's entry in the manifest."""
     match rule:

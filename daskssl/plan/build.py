@@ -5,6 +5,7 @@ All figures are in bytes. `rows` is the number of rows in a block, which the pla
 
 import enum
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -40,7 +41,7 @@ EXPANDED_ENTRY_SHARE = 3
 KEPT_GROUP_BYTES = 2**23
 """A search for new rows reads this much of a graph's kept features at a time."""
 
-_LIST_ENTRY_BYTES = 16
+LIST_ENTRY_BYTES = 16
 """An entry of a neighbor list is a float64 distance and an int64 key."""
 _ROW_INDEX_BYTES = 32
 """A row that is being read has this beside it, in row numbers, offsets and masks."""
@@ -137,9 +138,15 @@ class EdgeSizes:
 
 
 def plan_build(
-    resources: Resources, features: FeatureSizes, search: SearchSizes, edges: EdgeSizes
+    resources: Resources,
+    features: FeatureSizes,
+    search: SearchSizes,
+    edges: EdgeSizes,
+    *,
+    stages: Callable[[int], dict[str, int]] | None = None,
+    largest: int = 0,
 ) -> Plan:
-    """Plan a graph from features."""
+    """Plan a graph from features. An update gives its own `stages`, and its `largest` task."""
     n = features.n
     repair_bytes = _repair_bytes(n, search.k, edges.b) if edges.b else 0
     reorder_bytes = order_by_edges_bytes(n) if search.kind is SearchKind.IN_PLACE else 0
@@ -152,19 +159,19 @@ def plan_build(
         # Two blocks a thread even out the load. Blocks end with whole groups, so they get leeway.
         wanted=lambda slots: max(4096, math.ceil(1.1 * n / (2 * slots))),
         driver=partial(_driver_bytes, features, search),
-        stages=partial(_stage_bytes, features, search, edges),
+        stages=stages or partial(stage_bytes, features, search, edges),
         disk=_disk_bytes(features, search, edges),
         seconds=seconds_by_products if search.by_products else seconds_by_products * 10,
-        largest=max(repair_bytes, reorder_bytes),
+        largest=max(repair_bytes, reorder_bytes, largest),
     )
 
 
-def _stage_bytes(
+def stage_bytes(
     features: FeatureSizes, search: SearchSizes, edges: EdgeSizes, rows: int
 ) -> dict[str, int]:
     """Return what one task of each stage needs."""
     n = features.n
-    list_bytes = _LIST_ENTRY_BYTES * search.k
+    list_bytes = LIST_ENTRY_BYTES * search.k
     longest_list = min(n, MOST_NEIGHBORS if edges.within_radius else search.k)
     entries = max(rows * search.k, longest_list)
     if search.kind is SearchKind.IN_PLACE:
@@ -206,12 +213,12 @@ def _ivf_stages(features: FeatureSizes, search: SearchSizes, rows: int) -> dict[
     n = features.n
     width = features.width
     row = features.row_bytes
-    list_bytes = _LIST_ENTRY_BYTES * search.k
+    list_bytes = LIST_ENTRY_BYTES * search.k
     group = group_rows(n, rows)
     approximate = search.kind is SearchKind.APPROXIMATE
-    centroids = _count_ivf_lists(n, search.k) if approximate else 0
+    centroids = count_ivf_lists(n, search.k) if approximate else 0
     recall_rows = count_recall_rows(n, search.k) if approximate else 0
-    tiles = _tile_bytes(features, search)
+    tiles = tile_bytes(features, search)
     codes = code_bytes(width) if search.by_products else 0
 
     chunk_read_converted_and_prepared = rows * (3 * row + _ROW_INDEX_BYTES)
@@ -250,7 +257,7 @@ def _ivf_stages(features: FeatureSizes, search: SearchSizes, rows: int) -> dict[
     return stages
 
 
-def _tile_bytes(features: FeatureSizes, search: SearchSizes) -> int:
+def tile_bytes(features: FeatureSizes, search: SearchSizes) -> int:
     """Return what it takes to compare dense rows with one IVF list."""
     n = features.n
     largest_list = min(n, LARGEST_IVF_LIST * EXACT_LIST_FACTOR * ivf_list_rows(n, search.k))
@@ -271,7 +278,7 @@ def _in_place_stages(features: FeatureSizes, search: SearchSizes, rows: int) -> 
     operands_by_row_and_by_column = 3 * tile_operands
     column_offsets = 16 * features.width
     tiles = _FLOAT64_TILE_BYTES + column_offsets + operands_by_row_and_by_column
-    lists_and_improvements = 5 * rows * _LIST_ENTRY_BYTES * search.k
+    lists_and_improvements = 5 * rows * LIST_ENTRY_BYTES * search.k
     return {
         "read": features.read_bytes + block_read_and_its_conversions,
         "search": tiles + 2 * block + lists_and_improvements,
@@ -314,14 +321,14 @@ def _recall_sample_bytes(features: FeatureSizes, search: SearchSizes) -> int:
     row = features.row_bytes
     query_with_float64_copy = 2 * row + 8 * features.width
     # The longer lists on which codes are tested add about 3 MB, which a task's overhead covers.
-    lists_and_improvements = 4 * _LIST_ENTRY_BYTES * search.k
+    lists_and_improvements = 4 * LIST_ENTRY_BYTES * search.k
     # Only half of the sample has its neighbors' rows fetched and ranked.
     fetched_neighbors_and_ranks = (search.k + 1) * (row + 64) // 2
     each = max(query_with_float64_copy + lists_and_improvements, fetched_neighbors_and_ranks)
     return each * count_recall_rows(features.n, search.k)
 
 
-def _count_ivf_lists(n: int, k: int) -> int:
+def count_ivf_lists(n: int, k: int) -> int:
     """Bound the number of IVF lists, of which splitting large ones adds up to a quarter."""
     return 5 * n // (4 * ivf_list_rows(n, k)) + 1
 
@@ -330,7 +337,7 @@ def _driver_bytes(features: FeatureSizes, search: SearchSizes, rows: int) -> int
     """Return what the driver holds throughout."""
     n = features.n
     sample_in_parts_and_joined = 2 * _recall_sample_bytes(features, search)
-    list_sizes_and_cuts = 48 * _count_ivf_lists(n, search.k)
+    list_sizes_and_cuts = 48 * count_ivf_lists(n, search.k)
     counts_by_leaf_and_chunk = 16 * count_leaves(n, rows) * math.ceil(n / rows)
     tables = list_sizes_and_cuts + counts_by_leaf_and_chunk
     return features.held_bytes + sample_in_parts_and_joined + tables
@@ -355,38 +362,6 @@ def _disk_bytes(features: FeatureSizes, search: SearchSizes, edges: EdgeSizes) -
     row_scanned_and_shuffled = 2 * row + _ROW_INDEX_BYTES
     row_and_its_codes_or_copies = 5 * row if edges.llr else row + row // 4
     generations_of_lists = 12 if edges.b else 6
-    lists_and_edges = generations_of_lists * _LIST_ENTRY_BYTES * search.k
+    lists_and_edges = generations_of_lists * LIST_ENTRY_BYTES * search.k
     each = max(row_scanned_and_shuffled, row_and_its_codes_or_copies + lists_and_edges)
     return features.n * (each + _ROW_INDEX_BYTES)
-
-
-def plan_predict(
-    resources: Resources, *, n: int, row: int, reading: int, probes: int, k: int, classes: int
-) -> Plan:
-    """Plan labeling `n` new rows. Each batch reads all the graph's features, so few are best.
-
-    A new row takes `row` bytes, probes `probes` IVF lists and has `k` neighbors. Reading a batch
-    takes `reading` bytes besides its rows.
-    """
-    row_prepared_copy_and_codes = 2 * row + code_bytes(row // 4)
-    probes_and_their_sort = 32 * probes
-    neighbors_and_their_scores = k * (128 + 32 * classes)
-    own_scores_and_output = 64 * classes + 256
-    each = (
-        row_prepared_copy_and_codes
-        + probes_and_their_sort
-        + neighbors_and_their_scores
-        + own_scores_and_output
-    )
-    kept_group_and_its_conversions = 6 * KEPT_GROUP_BYTES
-    prediction_on_disk = 32 + 16 * classes
-    return fit(
-        resources,
-        f"label {n:,} new rows",
-        n=n,
-        wanted=lambda slots: max(1024, math.ceil(n / slots)),
-        driver=lambda _: 0,
-        stages=lambda rows: {"predict": 2 * reading + kept_group_and_its_conversions + rows * each},
-        disk=n * prediction_on_disk,
-        seconds=1e-4 * n,
-    )

@@ -22,7 +22,7 @@ import numpy as np
 from daskssl.graph.features.hashes import first_equal
 from daskssl.graph.features.packed import PackedRows
 from daskssl.graph.features.sampling import stratified_sample
-from daskssl.graph.features.scan import ChunkRows, ScannedFeatures
+from daskssl.graph.features.scan import ChunkRows, ScanDatasets, ScannedFeatures
 from daskssl.kernels.jit import Array
 from daskssl.plan.build import count_tree_sample
 from daskssl.runtime.partition import offsets_of
@@ -79,14 +79,16 @@ def set_copies_aside(
     datasets = scanned.datasets._replace(
         rows=Dataset(scratch, "distinct", ChunkRows),
         samples=ArrayDataset(scratch, "distinct-sample"),
+        hashes=ArrayDataset(scratch, "distinct-hashes"),
     )
-    task = partial(_keep_originals, scanned, repeats, chunk_cuts, originals, datasets.rows)
+    task = partial(_keep_originals, scanned, repeats, chunk_cuts, originals, datasets)
     distinct = replace(scanned, datasets=datasets, chunk_rows=step(task, chunks))
     repeats.drop()
     if distinct.rows == 1:
         return scanned, None
 
     scanned.datasets.rows.drop(chunks)
+    scanned.datasets.hashes.drop(chunks)
     if not scanned.metric.sparse:
         scanned.datasets.samples.drop(chunks)
         step(partial(_sample_chunk, distinct, run.plan.rows), chunks)
@@ -120,7 +122,7 @@ def _keep_originals(
     repeats: Shuffle[_Repeats],
     chunk_cuts: Array,
     originals_output: ArrayDataset,
-    rows_output: Dataset[ChunkRows],
+    output: ScanDatasets,
     chunk: int,
 ) -> int:
     """Write the originals of a chunk's rows, and keep and count the rows that are no copies.
@@ -133,12 +135,14 @@ def _keep_originals(
     originals = np.arange(start, stop, dtype=np.int32)
     originals[repeated.row_numbers - start] = repeated.originals
     places = rows.row_numbers - start
-    originals[places] = originals[places[first_equal(scanned.datasets.hashes.read(chunk))]]
+    hashes = scanned.datasets.hashes.read(chunk)
+    originals[places] = originals[places[first_equal(hashes)]]
     originals_output.write(chunk, originals)
 
     kept = np.flatnonzero(originals[places] == rows.row_numbers)
     x = rows.matrix(scanned.metric.width)[kept]
-    rows_output.write(chunk, ChunkRows(rows.row_numbers[kept], *PackedRows.of(x)))
+    output.rows.write(chunk, ChunkRows(rows.row_numbers[kept], *PackedRows.of(x)))
+    output.hashes.write(chunk, hashes[kept])
     return len(kept)
 
 

@@ -48,18 +48,21 @@ def check_rows(name: str, dtype: DTypeLike, metric: Metric, chunk: FeatureChunk)
     The rows come back as a canonical CSR array if the metric is set up for sparse rows, and else as
     a contiguous NumPy array. Messages call the source `name`.
     """
+    given = chunk.read()
     if metric.sparse:
-        x = scipy.sparse.csr_array(chunk.read()).astype(dtype)
+        x = given = scipy.sparse.csr_array(given).astype(dtype)
         x.sum_duplicates()
         if not isinstance(metric, Precomputed):  # There a stored 0 is a distance.
             x.eliminate_zeros()
     else:
-        x = np.require(chunk.read(), dtype, ["C", "A", "W", "E"])
+        with np.errstate(over="ignore"):  # Rows for a graph of float32 may exceed its range.
+            x = np.require(given, dtype, ["C", "A", "W", "E"])
     values = measured_values(x, metric)
     lowest = float(values.min(initial=0))
     highest = float(values.max(initial=0))
     if not (metric.least_value <= lowest and highest <= LARGEST_VALUE):  # NaN fails this too.
-        raise _bad_value_error(name, metric, x, values, chunk.start)
+        given_values = measured_values(given if metric.sparse else np.asarray(given), metric)
+        raise _bad_value_error(name, metric, x, given_values, chunk.start)
     return x
 
 

@@ -3,6 +3,8 @@
 A hash has 128 bits, so the chance that any two of 2³¹ different rows share one is about 10⁻²⁰.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse
 
@@ -10,6 +12,14 @@ from daskssl.graph.metrics.base import Matrix
 from daskssl.kernels.jit import Array
 from daskssl.kernels.search.distances import Csr
 from daskssl.kernels.search.row_hashes import hash_dense_rows, hash_sparse_rows
+from daskssl.runtime.scratch.dataset import ArrayDataset
+
+
+class RowHashes(NamedTuple):
+    """The hashes of some rows, in parts that are numbered from 0."""
+
+    dataset: ArrayDataset
+    part_rows: list[int]
 
 
 def hash_rows(x: Matrix) -> Array:

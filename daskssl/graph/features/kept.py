@@ -11,13 +11,14 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike
 
 from daskssl.graph.assemble.segments import Segment, write_arrays
 from daskssl.graph.features.in_place import InPlaceLayout
 from daskssl.graph.features.layout import IvfLayout, Layout
 from daskssl.graph.features.packed import PackedRows
-from daskssl.graph.features.scan import ScannedFeatures
+from daskssl.graph.features.scan import Nodes
 from daskssl.graph.metrics.base import Matrix, Metric
 from daskssl.io.features.source import SPARSE_ENTRY_BYTES
 from daskssl.kernels.jit import Array
@@ -26,6 +27,7 @@ from daskssl.plan.build import KEPT_GROUP_BYTES
 from daskssl.runtime.partition import cut_by_capacity
 from daskssl.runtime.run import Run
 from daskssl.runtime.scratch.dataset import Dataset
+from daskssl.runtime.scratch.space import Scratch
 from daskssl.store.arrays import StoredArray
 from daskssl.store.graph import GraphStore
 from daskssl.store.manifest import Draft
@@ -61,10 +63,10 @@ class DenseRowWriter:
     ends: Dataset[_Ends]
 
     @classmethod
-    def create(cls, draft: Draft, scanned: ScannedFeatures) -> "DenseRowWriter":
-        shape = scanned.rows, scanned.metric.width
-        array = StoredArray.create(draft.data / "features", shape, scanned.dtype)
-        return cls(array, Dataset(scanned.scratch, "kept-ends", _Ends))
+    def create(cls, draft: Draft, scratch: Scratch, nodes: Nodes) -> "DenseRowWriter":
+        shape = nodes.searched_rows, nodes.metric.width
+        array = StoredArray.create(draft.data / "features", shape, nodes.dtype)
+        return cls(array, Dataset(scratch, "kept-ends", _Ends))
 
     def write_block(self, block: int, start: int, x: Array) -> None:
         """Take a block's rows in their final order. The first is at the position `start`."""
@@ -249,10 +251,10 @@ class KeptFeatures:
 
     def read_points(self, group: KeptGroup, dtype: np.dtype[Any]) -> Points:
         """Return a group's rows as `dtype`. Their keys have the row number in both halves."""
-        row_numbers, x = self._read_rows(group.offsets[0], group.offsets[-1])
+        row_numbers, x = self.read_rows(group.offsets[0], group.offsets[-1])
         return without_lists(x.astype(dtype, copy=False), make_keys(row_numbers, row_numbers))
 
-    def _read_rows(self, start: int, stop: int) -> tuple[Array, Matrix]:
+    def read_rows(self, start: int, stop: int) -> tuple[Array, Matrix]:
         """Return the user's row numbers and the rows, at the positions ``start:stop``."""
         row_numbers = self.arrays["feature_rows"].read(start, stop)
         if not self.sparse:
@@ -261,6 +263,18 @@ class KeptFeatures:
         columns = self.arrays["feature_columns"].read(indptr[0], indptr[-1])
         values = self.arrays["feature_values"].read(indptr[0], indptr[-1])
         return row_numbers, PackedRows(indptr - indptr[0], columns, values).matrix(self.width)
+
+    def take(self, positions: Array) -> Matrix:
+        """Return the rows at the ascending `positions`, which may repeat."""
+        if not self.sparse:
+            return self.arrays["features"].take(positions)
+        parts = []
+        for group in self.groups():
+            start, stop = group.offsets
+            first, last = positions.searchsorted([start, stop])
+            if first < last:
+                parts.append(self.read_rows(start, stop)[1][positions[first:last] - start])
+        return scipy.sparse.vstack(parts, format="csr")
 
     def _read_indptr(self, start: int, stop: int) -> Array:
         """Return where the sparse rows ``start:stop`` begin and end. No first 0 is stored."""

@@ -14,13 +14,14 @@ IVF lists is the least that a task reads. A *block* is the rows whose neighbors 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from itertools import pairwise
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from daskssl.graph.metrics.base import Metric
 from daskssl.kernels.jit import Array
-from daskssl.kernels.search.balls import Balls
+from daskssl.kernels.search.balls import Balls, enclose
 from daskssl.kernels.search.neighbors import Points, make_keys, without_lists
 from daskssl.runtime.partition import cut_by_capacity, offsets_of
 from daskssl.runtime.scratch.dataset import ArrayDataset, Dataset
@@ -197,6 +198,33 @@ class IvfDatasets(NamedTuple):
     row_numbers: ArrayDataset
     balls: Dataset[Balls]
     """The groups' balls again, so that one small read gets them without the rows."""
+
+    @classmethod
+    def create(cls, scratch: Scratch) -> Self:
+        """Name datasets that are yet to be written."""
+        return cls(
+            groups=Dataset(scratch, "groups", Group),
+            centroids=ArrayDataset(scratch, "centroids"),
+            row_numbers=ArrayDataset(scratch, "row-numbers"),
+            balls=Dataset(scratch, "balls", Balls),
+        )
+
+    def write_block(
+        self, block: int, start: int, row_numbers: Array, x: Array, list_sizes: list[Array]
+    ) -> None:
+        """Write a block that begins at the position `start`. Each group has its `list_sizes`."""
+        keys = make_keys(row_numbers, start + np.arange(len(x)))
+        group_cuts = offsets_of([sizes.sum() for sizes in list_sizes])
+        groups = []
+        balls = []
+        for (first, last), sizes in zip(pairwise(group_cuts), list_sizes, strict=True):
+            ivf_lists = enclose(x[first:last], offsets_of(sizes))
+            groups.append(Group(keys[first:last], x[first:last], *ivf_lists))
+            balls.append(ivf_lists)
+        self.groups.write_many(block, groups)
+        self.balls.write_many(block, balls)
+        self.centroids.write(block, np.concatenate([b.centers.astype(x.dtype) for b in balls]))
+        self.row_numbers.write(block, row_numbers)
 
 
 @dataclass(frozen=True)

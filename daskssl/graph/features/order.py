@@ -13,12 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from daskssl.graph.features.kmeans import divide_into_lists, split_large
-from daskssl.graph.features.layout import Group, IvfDatasets, IvfLayout, cut_into_blocks
+from daskssl.graph.features.layout import IvfDatasets, IvfLayout, cut_into_blocks
 from daskssl.graph.features.scan import ScannedFeatures
+from daskssl.graph.metrics.base import Metric
 from daskssl.kernels.jit import Array
-from daskssl.kernels.search.balls import Balls, enclose
 from daskssl.kernels.search.bisection import Tree, find_leaves, grow_tree
-from daskssl.kernels.search.neighbors import make_keys
 from daskssl.kernels.shuffle import place_rows
 from daskssl.plan.build import count_leaves, group_rows
 from daskssl.runtime.partition import offsets_of
@@ -30,7 +29,7 @@ OnBlock = Callable[[int, int, Array], None]
 """Takes a block's number, its first position, and its rows in their final order."""
 
 
-class _PlacedRows(NamedTuple):
+class PlacedRows(NamedTuple):
     """Rows on their way to a block, with their positions before k-means sorts each group."""
 
     positions: Array
@@ -63,7 +62,7 @@ def order_rows(
     # Within a leaf the chunks follow each other. Chunk c's rows of leaf l start at [c, l].
     first_positions = np.cumsum(counts, axis=0, dtype=np.int32) - counts
     first_positions += offsets_of(leaf_sizes)[:-1].astype(np.int32)
-    shuffle = Shuffle(Dataset(scratch, "placed", _PlacedRows), chunks, len(block_starts) - 1)
+    shuffle = Shuffle(Dataset(scratch, "placed", PlacedRows), chunks, len(block_starts) - 1)
     step(
         partial(_scatter_chunk, scanned, leaves, shuffle, block_starts), enumerate(first_positions)
     )
@@ -71,27 +70,28 @@ def order_rows(
     scanned.datasets.rows.drop(chunks)
     leaves.drop(chunks)
 
-    datasets = IvfDatasets(
-        groups=Dataset(scratch, "groups", Group),
-        centroids=ArrayDataset(scratch, "centroids"),
-        row_numbers=ArrayDataset(scratch, "row-numbers"),
-        balls=Dataset(scratch, "balls", Balls),
-    )
+    datasets = IvfDatasets.create(scratch)
     starts_by_block = (group_starts[a : b + 1] for a, b in pairwise(block_first_groups))
     task = partial(_cluster_block, scanned, shuffle, list_rows, datasets, on_block)
     sizes_by_block = step(task, enumerate(starts_by_block))
     shuffle.drop()
+    return make_layout(scanned.metric, datasets, sizes_by_block)
 
-    list_sizes_by_group = [sizes for block in sizes_by_block for sizes in block]
+
+def make_layout(
+    metric: Metric, datasets: IvfDatasets, sizes_by_block: list[list[Array]]
+) -> tuple[IvfLayout, Array]:
+    """Return a layout and the cuts of its IVF lists, given their sizes by block and by group."""
+    sizes_by_group = [sizes for block in sizes_by_block for sizes in block]
     layout = IvfLayout(
-        scratch=scratch,
-        metric=scanned.metric,
-        group_starts=group_starts,
-        group_first_lists=offsets_of([len(sizes) for sizes in list_sizes_by_group]),
-        block_first_groups=block_first_groups,
+        scratch=datasets.groups.scratch,
+        metric=metric,
+        group_starts=offsets_of([sizes.sum() for sizes in sizes_by_group]),
+        group_first_lists=offsets_of([len(sizes) for sizes in sizes_by_group]),
+        block_first_groups=offsets_of([len(block) for block in sizes_by_block]),
         datasets=datasets,
     )
-    return layout, offsets_of(np.concatenate(list_sizes_by_group))
+    return layout, offsets_of(np.concatenate(sizes_by_group))
 
 
 def _train_tree(scanned: ScannedFeatures, output: Dataset[Tree], leaf_count: int) -> None:
@@ -113,7 +113,7 @@ def _assign_leaves(
 def _scatter_chunk(
     scanned: ScannedFeatures,
     assigned: ArrayDataset,
-    shuffle: Shuffle[_PlacedRows],
+    shuffle: Shuffle[PlacedRows],
     block_starts: Array,
     item: tuple[int, Array],
 ) -> None:
@@ -130,12 +130,12 @@ def _scatter_chunk(
     positions = np.empty(len(leaves), np.int64)
     positions[by_leaf] = np.arange(len(leaves)) + np.repeat(shifts, counts)
     owners = block_starts.searchsorted(positions, side="right") - 1
-    shuffle.scatter(chunk, owners, _PlacedRows(positions, rows.row_numbers, rows.values))
+    shuffle.scatter(chunk, owners, PlacedRows(positions, rows.row_numbers, rows.values))
 
 
 def _cluster_block(
     scanned: ScannedFeatures,
-    shuffle: Shuffle[_PlacedRows],
+    shuffle: Shuffle[PlacedRows],
     list_rows: int,
     output: IvfDatasets,
     on_block: OnBlock | None,
@@ -153,24 +153,19 @@ def _cluster_block(
         row_numbers[received.positions - block_start] = received.row_numbers
         place_rows(received.x, received.positions - block_start, x)
 
-    groups = []
-    balls = []
     list_sizes = []
-    for start, stop in pairwise(group_starts):
-        rows = slice(start - block_start, stop - block_start)
-        order, sizes = divide_into_lists(x[rows], list_rows, scanned.metric.scale)
-        row_numbers[rows] = row_numbers[rows][order]
-        x[rows] = x[rows].take(order, axis=0)
-        ivf_lists = enclose(x[rows], offsets_of(sizes))
-        keys = make_keys(row_numbers[rows], np.arange(start, stop))
-        groups.append(Group(keys, x[rows], *ivf_lists))
-        balls.append(ivf_lists)
-        list_sizes.append(sizes.astype(np.int32))
+    for start, stop in pairwise(group_starts - block_start):
+        rows = slice(start, stop)
+        list_sizes.append(sort_into_lists(x[rows], row_numbers[rows], list_rows, scanned.metric))
     if on_block:
         on_block(block, int(block_start), x)
-    output.groups.write_many(block, groups)
-    output.balls.write_many(block, balls)
-    centroids = [group.centers.astype(scanned.dtype) for group in groups]
-    output.centroids.write(block, np.concatenate(centroids))
-    output.row_numbers.write(block, row_numbers)
+    output.write_block(block, int(block_start), row_numbers, x, list_sizes)
     return list_sizes
+
+
+def sort_into_lists(x: Array, row_numbers: Array, list_rows: int, metric: Metric) -> Array:
+    """Sort rows and their numbers in place into IVF lists, and return the sizes of those."""
+    order, sizes = divide_into_lists(x, list_rows, metric.scale)
+    row_numbers[:] = row_numbers[order]
+    x[:] = x.take(order, axis=0)
+    return sizes.astype(np.int32)

@@ -6,7 +6,7 @@ from which the locality order is learned.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from daskssl.errors import DataError
 from daskssl.graph.assemble.segments import Segment
 from daskssl.graph.assemble.write import NodeIds
 from daskssl.graph.features.chunks import check_rows, map_chunks, measured_values
-from daskssl.graph.features.hashes import hash_rows
+from daskssl.graph.features.hashes import RowHashes, hash_rows
 from daskssl.graph.features.packed import PackedRows
 from daskssl.graph.features.sampling import stratified_sample
 from daskssl.graph.ingest.dictionary import Dictionary
@@ -63,6 +63,37 @@ class ScanDatasets(NamedTuple):
     hashes: ArrayDataset
     """The hash of each of the `rows`, to find copies by. Precomputed distances have none."""
 
+    @classmethod
+    def create(cls, scratch: Scratch, name: str) -> Self:
+        """Name datasets that are yet to be written."""
+        return cls(
+            rows=Dataset(scratch, name, ChunkRows),
+            left_out=ArrayDataset(scratch, f"{name}-left-out"),
+            samples=ArrayDataset(scratch, f"{name}-sample"),
+            hashes=ArrayDataset(scratch, f"{name}-hashes"),
+        )
+
+    def write_sample(self, chunk: int, row_numbers: Array, x: Array, count: int, n: int) -> None:
+        """Write those of a chunk's rows that are in the sample of `count` among all `n`."""
+        sample = stratified_sample(count, n, seed=0)
+        self.samples.write(chunk, x[np.isin(row_numbers, sample, kind="sort")])
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """What the stages after the layout know of all the rows. Its segments lie in their scratch."""
+
+    rows: int
+    """This does not count copies that are set aside."""
+    left_out: list[Segment]
+    """These hold the numbers of the rows that take no part in the search."""
+    searched_rows: int
+    zero_rows: int
+    metric: Metric
+    dtype: np.dtype[Any]
+    fingerprint: str
+    ids: NodeIds | None
+
 
 @dataclass(frozen=True)
 class ScannedFeatures:
@@ -99,10 +130,23 @@ class ScannedFeatures:
     def chunks(self) -> range:
         return range(len(self.chunk_rows))
 
-    def left_out_row_numbers(self) -> list[Segment]:
-        """Return where the numbers of the rows lie that take no part in the search."""
+    @property
+    def hashes(self) -> RowHashes:
+        return RowHashes(self.datasets.hashes, self.chunk_rows)
+
+    @property
+    def nodes(self) -> Nodes:
         left_out = self.datasets.left_out
-        return [Segment(left_out.ref(chunk), self.left_out_rows[chunk]) for chunk in self.chunks]
+        return Nodes(
+            rows=self.all_rows,
+            left_out=[Segment(left_out.ref(c), self.left_out_rows[c]) for c in self.chunks],
+            searched_rows=self.rows,
+            zero_rows=self.zero_rows,
+            metric=self.metric,
+            dtype=self.dtype,
+            fingerprint=self.fingerprint,
+            ids=self.ids,
+        )
 
 
 class _ChunkSummary(NamedTuple):
@@ -137,12 +181,7 @@ def scan(
     n, width = features.shape
     dtype = features.working_dtype
     metric = metric.for_rows(width=width, sparse=features.sparse)
-    datasets = ScanDatasets(
-        rows=Dataset(scratch, "scanned", ChunkRows),
-        left_out=ArrayDataset(scratch, "left-out"),
-        samples=ArrayDataset(scratch, "sample"),
-        hashes=ArrayDataset(scratch, "row-hashes"),
-    )
+    datasets = ScanDatasets.create(scratch, "scanned")
     dictionary = Dictionary.planned(scratch, run.plan, _ID_BYTES * n)
     scanner = _Scanner(features.name, n, dtype, metric, sample_rows, dictionary, datasets)
     summaries = map_chunks(run, "read", partial(_scan_chunk, scanner), features)
@@ -179,7 +218,7 @@ def _scan_chunk(scanner: _Scanner, chunk: FeatureChunk) -> _ChunkSummary:
     if chunk.ids:
         scanner.dictionary.scatter(chunk.number, chunk.ids())
     x = check_rows(scanner.name, scanner.dtype, metric, chunk)
-    zero_rows = _count_zero_rows(x, metric)
+    zero_rows = count_zero_rows(x, metric)
     chunk_fingerprint = _fingerprint_rows(x, metric, chunk.start)
 
     x, usable = metric.prepare(x)
@@ -190,15 +229,14 @@ def _scan_chunk(scanner: _Scanner, chunk: FeatureChunk) -> _ChunkSummary:
     if not isinstance(metric, Precomputed):
         output.hashes.write(chunk.number, hash_rows(x))
     if scanner.sample_rows:
-        sample = stratified_sample(scanner.sample_rows, scanner.n, seed=0)
-        output.samples.write(chunk.number, x[np.isin(row_numbers, sample, kind="sort")])
+        output.write_sample(chunk.number, row_numbers, x, scanner.sample_rows, scanner.n)
 
     values = measured_values(x, metric)
     peak = max(-float(values.min(initial=0)), float(values.max(initial=0)))
     return _ChunkSummary(len(row_numbers), len(left_out), zero_rows, peak, chunk_fingerprint)
 
 
-def _count_zero_rows(x: Matrix, metric: Metric) -> int:
+def count_zero_rows(x: Matrix, metric: Metric) -> int:
     """Count the zero vectors. A row of precomputed distances is no vector, so it never counts."""
     if isinstance(metric, Precomputed):
         return 0

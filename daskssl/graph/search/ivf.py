@@ -23,7 +23,7 @@ from daskssl.graph.search.exact import ExactIndex
 from daskssl.graph.search.index import NeighborIndex, Neighbors, Searcher, SearchReport
 from daskssl.graph.search.ivf_rounds import FloatSearcher
 from daskssl.graph.search.probe_count import measure_curve
-from daskssl.graph.search.probes import Probes, choose_probes, choose_query_probes
+from daskssl.graph.search.probes import Probes, Ranker, choose_probes
 from daskssl.graph.search.range_search import RangeSearch, start_queries
 from daskssl.graph.search.recall import CHECKING, RecallSample, draw_sample
 from daskssl.graph.search.schedule import Schedule
@@ -37,12 +37,12 @@ _SHORTLIST_PER_PROBE = 8
 """A range search has no sample to set its shortlist by, so it takes a generous one."""
 _QUERY_PROBES_PER_PROBE = 3
 """A new row needs more probes than the build's rows, which were also found by others' probes."""
-_LEAST_QUERY_PROBES = 24
+LEAST_QUERY_PROBES = 24
 
 
 def count_query_probes(probes: int) -> int:
     """Return how many IVF lists a new row probes, if the build's rows needed `probes` alone."""
-    return max(_LEAST_QUERY_PROBES, _QUERY_PROBES_PER_PROBE * probes)
+    return max(LEAST_QUERY_PROBES, _QUERY_PROBES_PER_PROBE * probes)
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,9 @@ class IvfIndex(NeighborIndex):
         """Probe each new point's nearest IVF lists, and read only the groups that have those."""
         dtype = queries.x.dtype
         centroids = features.read_centroids().astype(dtype, copy=False)
-        probes = choose_query_probes(queries.x, centroids, self.query_probes, features.metric.scale)
+        probes = Ranker(features.metric.scale).choose_probes(
+            queries.x, centroids, self.query_probes
+        )
         compared_rows = self.query_probes * features.count / len(centroids)
         code_filter = Filter.for_queries(features, queries.x, compared_rows)
         for group in features.groups():

@@ -51,21 +51,21 @@ class ProbeCurve:
         nearer_list_ranks = self.list_ranks.min(axis=2)
         counts = []
         for loss in _SHORTLIST_LOSSES:
-            shortlist = int(_last_needed(nearer_list_ranks, loss * misses)) + 1
+            shortlist = int(last_needed(nearer_list_ranks, loss * misses)) + 1
             probes = self.fewest_probes(misses, shortlist)
             counts.append(ProbeCount(int(probes), max(shortlist, 2 * int(probes))))
         return counts
 
     def fewest_probes(self, misses: float, shortlist: int) -> float:
         """Return the fewest probes that miss only the share `misses`, or infinity if none do."""
-        return max(LEAST_PROBES, _last_needed(self._found_at_rank(shortlist), misses) + 1)
+        return max(LEAST_PROBES, last_needed(self._found_at_rank(shortlist), misses) + 1)
 
     def _found_at_rank(self, shortlist: int) -> Array:
         ranks = np.where(self.list_ranks < shortlist, self.ranks, np.inf)
         return np.asarray(np.minimum(ranks[..., 0], ranks[..., 1]))
 
 
-def _last_needed(ranks: Array, misses: float) -> float:
+def last_needed(ranks: Array, misses: float) -> float:
     """Return the least value that at most the share `misses` of the `ranks` exceed."""
     last = max(0, ranks.size - 1 - math.floor(misses * ranks.size))
     return float(np.partition(ranks, last, axis=None)[last])
@@ -88,10 +88,12 @@ class _Ranks(NamedTuple):
     list_ranks: Array
 
 
-def measure_curve(run: Run, layout: Layout, sample: RecallSample, dtype: DTypeLike) -> ProbeCurve:
-    """Rank the pairs of the sample's tuning half, by products in `dtype`."""
-    neighbors = sample.nearest[TUNING, : sample.k]
-    end_positions = np.stack(np.broadcast_arrays(sample.positions[TUNING, None], neighbors), axis=2)
+def measure_curve(
+    run: Run, layout: Layout, sample: RecallSample, dtype: DTypeLike, rows: Array | slice = TUNING
+) -> ProbeCurve:
+    """Rank the pairs of some `rows` of the sample, by products in `dtype`."""
+    neighbors = sample.nearest[rows, : sample.k]
+    end_positions = np.stack(np.broadcast_arrays(sample.positions[rows, None], neighbors), axis=2)
     positions, ends = np.unique(end_positions, return_inverse=True)
     task = partial(_fetch_rows, layout, positions)
     fetched = run.map("sample", task, layout.blocks, progress_range=(1, 1))
@@ -106,7 +108,7 @@ def measure_curve(run: Run, layout: Layout, sample: RecallSample, dtype: DTypeLi
     ranks = np.concatenate([share.ranks for share in found]).reshape(end_positions.shape)
     list_ranks = np.concatenate([share.list_ranks for share in found]).reshape(end_positions.shape)
     # A row with k copies of itself finds as good neighbors among any of them.
-    among_copies = sample.kth_distances[TUNING] == 0
+    among_copies = sample.kth_distances[rows] == 0
     ranks[among_copies] = 0
     list_ranks[among_copies] = 0
     pairs.drop()

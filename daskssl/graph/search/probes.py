@@ -6,6 +6,7 @@ Ranking every centroid for every row would cost more than the search. So each IV
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,9 +17,11 @@ from daskssl.graph.features.layout import BlockMap, Layout
 from daskssl.graph.features.sampling import median_of
 from daskssl.kernels.jit import Array
 from daskssl.kernels.search.balls import Balls, Visits, rank_ivf_lists
+from daskssl.kernels.search.codes.encoding import encode
+from daskssl.kernels.search.codes.ranking import rank_by_codes, rows_by_value
 from daskssl.kernels.search.euclidean import rank_nearest
 from daskssl.plan.build import PROBES_IN_MEMORY
-from daskssl.runtime.partition import cut_by_rows, offsets_of
+from daskssl.runtime.partition import cut_by_rows
 
 _MOST_SHORTLISTS = 128
 _MOST_SHORTLIST_ENTRIES = 2**18
@@ -124,11 +127,26 @@ def _rank_lists_for_rows(
     return chosen
 
 
-def choose_query_probes(x: Array, centroids: Array, count: int, scale: float) -> Probes:
-    """Have each new row probe its `count` nearest IVF lists. It lies in none of them."""
-    no_list = len(centroids)
-    chosen = np.full((len(x), count), no_list, np.int32)
-    center = median_of(centroids)
-    rank_nearest(x, centroids, np.arange(len(centroids)), center, scale, 0, chosen)
-    offsets = offsets_of(np.bincount(chosen.ravel(), minlength=no_list + 1))
-    return Probes(offsets, np.argsort(chosen, axis=None, kind="stable") // count)
+@dataclass(frozen=True)
+class Ranker:
+    """Ranks all the IVF lists for rows that have no shortlist, such as new ones."""
+
+    scale: float
+    by_codes: bool = False
+    """Whether it compares codes, which is quicker, rather than float32."""
+
+    def nearest_lists(self, x: Array, centroids: Array, count: int) -> Array:
+        """Return each row's `count` nearest lists in no order. ``len(centroids)`` is for none."""
+        chosen = np.full((len(x), count), len(centroids), np.int32)
+        all_lists = np.arange(len(centroids))
+        center = median_of(centroids)
+        if self.by_codes:
+            rows, lists = encode(x, center, self.scale), encode(centroids, center, self.scale)
+            rank_by_codes(rows, 0, lists, all_lists, 0, chosen)
+        else:
+            rank_nearest(x, centroids, all_lists, center, self.scale, 0, chosen)
+        return chosen
+
+    def choose_probes(self, x: Array, centroids: Array, count: int) -> Probes:
+        """Have each row probe its `count` nearest IVF lists."""
+        return Probes(*rows_by_value(self.nearest_lists(x, centroids, count), len(centroids)))

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from daskssl.graph.features.layout import Layout
-from daskssl.graph.features.sampling import median_of, stratified_sample
-from daskssl.graph.metrics.base import Metric
+from daskssl.graph.features.sampling import stratified_sample
 from daskssl.graph.search.codes.encoder import Encoder, Filter
 from daskssl.graph.search.compare import compare_all, compare_visits
+from daskssl.graph.search.reach import Reach, as_visits
 from daskssl.kernels.jit import Array
-from daskssl.kernels.search.balls import ROUNDING, Balls, Visits
+from daskssl.kernels.search.balls import Visits
 from daskssl.kernels.search.neighbors import (
     NOBODY,
     ListEntries,
@@ -22,7 +22,6 @@ from daskssl.kernels.search.neighbors import (
 )
 from daskssl.plan.build import count_recall_rows
 from daskssl.plan.codes import count_tested_neighbors
-from daskssl.runtime.partition import offsets_of
 from daskssl.runtime.run import Run
 from daskssl.runtime.scratch.dataset import Dataset
 
@@ -90,6 +89,13 @@ def draw_sample(run: Run, layout: Layout, k: int, encoder: Encoder | None) -> Re
     """
     positions = stratified_sample(count_recall_rows(layout.rows, k), layout.rows, seed=2)
     listed = count_tested_neighbors(layout.rows, k) if encoder else k
+    return search_sample(run, layout, positions, k, listed, encoder)
+
+
+def search_sample(
+    run: Run, layout: Layout, positions: Array, k: int, listed: int, encoder: Encoder | None
+) -> RecallSample:
+    """Find exactly the `listed` nearest rows of those at the ascending `positions`."""
     shares = shares_of_groups(run, layout)
     step = run.steps("sample", [2, 10, 1])  # These are the steps' shares of the progress bar.
     queries = _concatenate(step(partial(_start_queries, layout, listed, positions), shares))
@@ -140,7 +146,7 @@ def _search_groups(
     metric = layout.metric
     before = dataset.read()
     queries = before.with_lists(before.lists().copy())
-    reach = _Reach(metric, queries.x)
+    reach = Reach(metric, queries.x)
     code_filter = None
     if encoder:
         pairs = len(queries.keys) * layout.rows
@@ -148,10 +154,8 @@ def _search_groups(
     for group in groups:
         points, balls = layout.read_group(group)
         near = reach.near_balls(queries.distances[:, -1], balls)
-        visitors = np.flatnonzero(near) % len(queries.keys)  # These are the columns of `near`.
-        visits = Visits(offsets_of(near.sum(axis=1)), visitors)
         codes = code_filter.against(points.x) if code_filter else None
-        compare_visits(metric, queries, visits, points, balls, codes)
+        compare_visits(metric, queries, as_visits(near), points, balls, codes)
     changed = queries.neighbors != before.neighbors
     rows = np.nonzero(changed)[0].astype(np.int32)
     return ListEntries(rows, queries.distances[changed], queries.neighbors[changed])
@@ -159,36 +163,10 @@ def _search_groups(
 
 def _count_near_rows(layout: Layout, dataset: Dataset[Points], radii: Array, groups: range) -> int:
     """Count the pairs of a query and a row in an IVF list that reaches within its radius."""
-    reach = _Reach(layout.metric, dataset.fields().x[::_COUNTED_STRIDE])
+    reach = Reach(layout.metric, dataset.fields().x[::_COUNTED_STRIDE])
     pairs = 0
     for group in groups:
         balls = layout.read_balls(group)
         near = reach.near_balls(radii, balls)
         pairs += int(near.sum(axis=1) @ np.diff(balls.offsets))
     return pairs
-
-
-class _Reach:
-    """Tells which balls reach within a radius of each of some rows, by a float64 product."""
-
-    def __init__(self, metric: Metric, x: Array) -> None:
-        self._metric = metric
-        self._origin = median_of(x)
-        self._x = x - self._origin
-        self._norms = self._lowered_norms(self._x)
-
-    def _lowered_norms(self, x: Array) -> Array:
-        """Return the squared norms, lowered by more than all the rounding in a distance."""
-        rounding = 4 * (x.shape[1] + 8) * np.finfo(np.float64).eps
-        return np.asarray(np.einsum("ij,ij->i", x, x) * (1 - rounding))
-
-    def near_balls(self, surrogate_radii: Array, balls: Balls) -> Array:
-        """Return a mask with a row for each ball, and a column for each of the rows."""
-        centers = balls.centers - self._origin
-        squared = (-2 * centers) @ self._x.T
-        squared += self._norms
-        squared += self._lowered_norms(centers)[:, None]
-        center_distances = np.sqrt(np.maximum(squared, 0, out=squared), out=squared)
-        search_radii = self._metric.euclidean_bound(self._metric.distance(surrogate_radii))
-        reach = np.add.outer(balls.radii, search_radii) * (1 + ROUNDING)
-        return np.asarray(reach >= center_distances)

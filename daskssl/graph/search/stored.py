@@ -16,6 +16,10 @@ from daskssl.kernels.jit import Array
 from daskssl.kernels.search.neighbors import NOBODY, row_numbers_of, with_empty_lists
 from daskssl.store.graph import GraphStore
 
+OUTLYING = 1.2
+"""A row is outlying if its nearest node is this many times as far as a node's k-th usually is."""
+_FEW_OUTLYING = 5
+"""Up to this many outlying rows may be chance, even if they are most of the new rows."""
 _NEW_ROW_KEY = -1
 """No node has this key, so a new row is never mistaken for one and denied it as a neighbor."""
 
@@ -62,6 +66,11 @@ class StoredIndex:
             surrogates[usable] = np.where(empty, np.inf, queries.distances)
             row_numbers[usable] = np.where(empty, 0, row_numbers_of(queries.neighbors))
         return Nearest(self.metric.distance(surrogates), row_numbers, usable)
+
+
+def are_mostly_outlying(outlying: int, rows: int) -> bool:
+    """Return whether so many of the new `rows` are outlying that they seem to be made otherwise."""
+    return outlying > max(_FEW_OUTLYING, rows / 2)
 
 
 def open_index(store: GraphStore) -> StoredIndex:

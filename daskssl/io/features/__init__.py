@@ -10,6 +10,7 @@
 `zarr_arrays`    Open Zarr arrays.
 `elements`       Matrices in Zarr, in HDF5 and in AnnData objects, with `csc` for that form.
 `stack`          Several inputs as one, with their columns matched by name.
+`new_rows`       Rows that are to go with a stored graph's, in its columns.
 `comparable`     Notices AnnData inputs that were normalized or reduced each by itself.
 `tables/`        Tables, in files or in memory.
 `distances`      Precomputed distances, in any of these forms.

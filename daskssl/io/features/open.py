@@ -89,6 +89,13 @@ def _from_several(name: str, sources: list[Source], budget: int) -> Features:
     return stacked
 
 
+def has_no_rows(given: object) -> bool:
+    """Whether it is a matrix, a table or a ``.npy`` file without rows, which cannot be opened."""
+    source = as_source(given)
+    shape: tuple[int, ...] = getattr(source.path, "shape", ())
+    return (len(shape) == 2 and shape[0] == 0) or _is_empty_shard(source)
+
+
 def _is_empty_shard(source: Source) -> bool:
     """Whether it is a ``.npy`` file without rows, as a batch with nothing in it leaves."""
     path = locate(source.path, "features") if is_path(source.path) else None

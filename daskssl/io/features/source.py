@@ -109,15 +109,19 @@ class Features:
         """The most bytes that a chunk holds for each row asked for, besides its longest row."""
         if self.entries is None:
             return self.shape[1] * self.working_dtype.itemsize
-        mean_entries = self.entries // self.shape[0]
-        # Sparse chunks are cut by rows plus entries, so one may have twice its share of entries.
-        return 2 * SPARSE_ENTRY_BYTES * (mean_entries + _SPARSE_ROW_OVERHEAD)
+        return sparse_row_bytes(self.shape[0], self.entries)
 
     def write_rejects(self, *, overwrite: bool) -> list[str]:
         """List any bad rows in the file that the user named, and return the warning about them."""
         if self.rejects is None:
             return []
         return write_rejects(self.rejects.source, [self.rejects.rejects], overwrite=overwrite)
+
+
+def sparse_row_bytes(rows: int, entries: int) -> int:
+    """Return `Features.row_bytes` for a sparse matrix of this size."""
+    # Sparse chunks are cut by rows plus entries, so one may have twice its share of entries.
+    return 2 * SPARSE_ENTRY_BYTES * (entries // rows + _SPARSE_ROW_OVERHEAD)
 
 
 def single_stream(chunks: Callable[[int], Iterable[FeatureChunk]], chunk_rows: int) -> list[Any]:

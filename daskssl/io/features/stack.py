@@ -73,12 +73,23 @@ def with_columns(features: Features, columns: Sequence[str]) -> Features:
     return replace(selected, parts=features.parts, rejects=features.rejects)
 
 
+def as_dense(features: Features) -> Features:
+    """Describe sparse features whose chunks are made dense as they are read."""
+    dense = _stack(features.name, [features], [None], features.columns, dense=True)
+    return replace(dense, parts=features.parts, rejects=features.rejects)
+
+
 def _stack(
-    name: str, parts: Sequence[Features], types: Sequence[str | None], columns: tuple[str, ...]
+    name: str,
+    parts: Sequence[Features],
+    types: Sequence[str | None],
+    columns: tuple[str, ...],
+    *,
+    dense: bool = False,
 ) -> Features:
     """Describe a stack that has the named `columns`, or all columns if none are named."""
     starts = offsets_of([part.shape[0] for part in parts]).tolist()
-    dense = not all(part.sparse for part in parts)
+    dense = dense or not all(part.sparse for part in parts)
     conversions = [
         _Conversion(start, _positions(part, columns), dense, node_type)
         for part, start, node_type in zip(parts, starts, types, strict=False)

@@ -6,7 +6,7 @@ and leaves them in scratch. The driver then streams the chunks, in order, into t
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,18 +14,17 @@ import numpy as np
 import pyarrow as pa
 
 from daskssl.defaults import PREDICTED_RANKS
-from daskssl.errors import DataError, UsageError, require_count
+from daskssl.errors import UsageError, require_count
 from daskssl.graph.features.chunks import map_chunks
+from daskssl.graph.search.stored import OUTLYING, are_mostly_outlying
 from daskssl.io.elements.select import open_element
 from daskssl.io.features.comparable import warn_of_own_pca
-from daskssl.io.features.open import open_features
+from daskssl.io.features.new_rows import open_new_rows
 from daskssl.io.features.source import SPARSE_ENTRY_BYTES, FeatureChunk, Features
-from daskssl.io.features.stack import with_columns
 from daskssl.io.ids import from_names, to_names
 from daskssl.io.output import check_output, refuse_inputs, write_tables
 from daskssl.io.predictions import STATUSES, PredictionChunk, as_tables, to_pandas
-from daskssl.io.several import is_list_of_inputs
-from daskssl.io.source import Source, as_source
+from daskssl.io.source import as_source
 from daskssl.kernels.ingest.names import Names
 from daskssl.kernels.jit import Array
 from daskssl.kernels.rows import best_two
@@ -34,7 +33,7 @@ from daskssl.labeling.new_rows.induce import InducedScores, Inducer
 from daskssl.labeling.ranking import next_best
 from daskssl.labeling.result import Result, result_store
 from daskssl.plan.budget import Plan, Resources
-from daskssl.plan.build import plan_predict
+from daskssl.plan.predict import plan_predict
 from daskssl.runtime.cluster import takes_client
 from daskssl.runtime.lifetime import RunOptions, execute_run
 from daskssl.runtime.resources import find_resources
@@ -42,18 +41,13 @@ from daskssl.runtime.run import Run
 from daskssl.runtime.scratch.dataset import Dataset
 from daskssl.runtime.warn import warn_user
 from daskssl.store.fs import PathLike
-from daskssl.store.graph import GraphStore
 from daskssl.store.result import NO_LABEL, PREDICTED, UNDECIDED, UNREACHED, RowResults
 
 if TYPE_CHECKING:
     from distributed import Client
 
-_OUTLYING = 1.2
-"""A row is outlying if its nearest node is this many times as far as a node's k-th usually is."""
 _FAR = 4
-"""At this many times, it is too unlike the held-out seeds for their calibration to apply."""
-_FEW_OUTLYING = 5
-"""Up to this many outlying rows may be chance, even if they are most of the new rows."""
+"""At this remoteness, a row is too unlike the held-out seeds for their calibration to apply."""
 _LEAST_KEPT_SCORES = 5
 """If nodes keep fewer of their scores than this, a mean of those overstates the best one's lead."""
 _TINY = 1e-300
@@ -129,7 +123,7 @@ def predict(
         refuse_inputs(check_output(out, overwrite=overwrite), [given.path])
     graph = store.open_graph()
     inducer = Inducer.of(graph, store.rows)
-    source = _open_new_rows(given, graph, resources.budget, overwrite=overwrite)
+    source = open_new_rows(given, graph.manifest, resources.budget, overwrite=overwrite)
     if store.rows.rule.threshold and _keeps_too_few_scores(store.rows):
         raise UsageError(
             f"With top_k under {_LEAST_KEPT_SCORES}, new rows get no confidence to hold against "
@@ -156,40 +150,6 @@ def predict(
     warn_user([*source.warnings, *warnings])
     warn_user(source.write_rejects(overwrite=overwrite))
     return outcome
-
-
-def _open_new_rows(given: Source, graph: GraphStore, budget: int, *, overwrite: bool) -> Features:
-    """Open the new rows with the graph's columns, in the graph's order.
-
-    Named columns are taken by name, unless the caller selects others to stand for them.
-    """
-    source = open_features(given, budget, overwrite=overwrite)
-    names = graph.manifest.get("columns")
-    if names and source.columns and list(source.columns) != names:
-        missing = [name for name in names if name not in source.columns]
-        is_anndata = open_element(given, "features") is not None
-        if not missing and (is_anndata or is_list_of_inputs(given.path)):
-            source = with_columns(source, names)
-        elif is_anndata:
-            raise DataError(
-                f"{source.name} lacks {len(missing):,} of the graph's {len(names):,} columns, such "
-                f"as {missing[:5]}. Give both inputs to build_graph or classify in a list, which "
-                "uses the columns that they share."
-            )
-        elif not missing:
-            source = open_features(replace(given, select=names), budget, overwrite=overwrite)
-        elif not given.select:
-            raise DataError(
-                f"{source.name} lacks the graph's columns {missing[:5]}. Add them, or name those "
-                "that stand for the graph's, in its order (--select)."
-            )
-    _, width = graph.manifest["source"]["shape"]
-    if source.shape[1] != width:
-        raise DataError(
-            f"{source.name} has {source.shape[1]:,} features a row, and the graph {width:,}. "
-            "Give the same columns in the same order (--select)."
-        )
-    return source
 
 
 def _keeps_too_few_scores(nodes: RowResults) -> bool:
@@ -293,7 +253,7 @@ def _label_chunk(
         out.ids.write(chunk.number, to_names(chunk.ids()))
     return _ChunkSummary(
         np.bincount(rows.status, minlength=len(STATUSES)),
-        outlying=int((induced.remoteness > _OUTLYING).sum()),
+        outlying=int((induced.remoteness > OUTLYING).sum()),
         far=int((induced.remoteness > _FAR).sum()),
     )
 
@@ -330,7 +290,7 @@ def _distance_warnings(summaries: list[_ChunkSummary], row_count: int) -> list[s
     """Warn if most new rows lie apart from the graph's nodes, or else if any lies far from them."""
     outlying = sum(summary.outlying for summary in summaries)
     far = sum(summary.far for summary in summaries)
-    if outlying > max(_FEW_OUTLYING, row_count / 2):
+    if are_mostly_outlying(outlying, row_count):
         return [
             f"{outlying:,} of the {row_count:,} new rows lie further from every node than nodes "
             "do from their neighbors. Check that they are scaled and made as the graph's features "

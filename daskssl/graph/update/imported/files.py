@@ -21,7 +21,7 @@ from daskssl.graph.handle import Graph
 from daskssl.graph.ingest.importing import PlannedImport, prepare_import
 from daskssl.graph.ingest.rules import ImportRules
 from daskssl.graph.ingest.sources import EdgeSources
-from daskssl.graph.update.imported.updating import NotExact, PlannedUpdate, republish
+from daskssl.graph.update.imported.updating import NotExact, PlannedUpdate, keep_as_it_is
 from daskssl.graph.update.removal import Removal
 from daskssl.io.edges.tables import is_weighted
 from daskssl.io.inputs import Inputs, stamp_of
@@ -88,7 +88,7 @@ def import_or_update(
         return _rebuilding(planned, reason).carry_out(target, options, inputs, **notes)
     if not any(is_new):
         inputs.require_unchanged()
-        return republish(stored, target, _NO_REMOVAL, **notes)
+        return keep_as_it_is(stored, target, _NO_REMOVAL, **notes)
 
     new_sources = planned.sources.only(is_new[: len(planned.sources.joined.readers)])
     update = PlannedUpdate.of(stored, new_sources, _NO_REMOVAL, planned.resources)

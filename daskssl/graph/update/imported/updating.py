@@ -23,6 +23,7 @@ from daskssl.graph.update.imported.exactness import Doubt, find_doubts, is_direc
 from daskssl.graph.update.imported.merge import MergeCounts, merge_rows
 from daskssl.graph.update.imported.positions import place_nodes
 from daskssl.graph.update.removal import Removal
+from daskssl.graph.update.unchanged import republish
 from daskssl.io.edges.source import EdgeSource
 from daskssl.io.inputs import Inputs
 from daskssl.io.source import as_source
@@ -36,7 +37,7 @@ from daskssl.runtime.resources import find_resources
 from daskssl.runtime.run import Run
 from daskssl.store.fs import stable_digest
 from daskssl.store.graph import GraphStore
-from daskssl.store.manifest import Draft, Manifest, Target
+from daskssl.store.manifest import Manifest, Target
 
 _MOST_UNORDERED_SHARE = 0.2
 """The graph is ordered anew once this share of its edges came after its order was found."""
@@ -64,7 +65,7 @@ def update_imported(
     if _is_empty(add):
         add = None
     if add is None and not len(removal.rows):
-        return republish(store, target, removal, **notes)
+        return keep_as_it_is(store, target, removal, **notes)
     if add is None and len(removal.rows) == store.graph.nodes:
         raise UsageError(
             f"remove lists all {store.graph.nodes:,} nodes of {store.path}, and a graph needs at "
@@ -107,13 +108,10 @@ def _digest_of(removal: Removal) -> str:
     return hashlib.sha256(removal.rows.astype("<i8").tobytes()).hexdigest()
 
 
-def republish(store: GraphStore, target: Target, removal: Removal, **notes: Any) -> Graph:
-    """Report an update that changes nothing. The arrays stay, and so results on them stay valid."""
-    manifest = {key: value for key, value in store.manifest.items() if key != "checksum"}
+def keep_as_it_is(store: GraphStore, target: Target, removal: Removal, **notes: Any) -> Graph:
+    """Report an update that changes nothing."""
     update = _update_report(0, removal, _NO_CHANGE, [], reordered=False)
-    no_costs = {"seconds": {}, "peak_bytes": {}, "checkpoint_seconds": 0, "resumed_tasks": 0}
-    report = manifest["report"] | no_costs | {"update": update, "warnings": removal.warnings}
-    Draft(target, target.path / store.generation).commit(**manifest | {"report": report} | notes)
+    republish(store, target, update, removal.warnings, **notes)
     return Graph(target.path)
 
 

@@ -1,0 +1,6 @@
+"""From the old graph's neighbor lists to those of the updated rows.
+
+- `carry` brings the kept lists to the new layout. `recover` does so from the edges of a graph that
+  kept none.
+- `search` completes the lists, with as many probes as `probing` finds necessary.
+"""
