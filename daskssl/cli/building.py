@@ -1,4 +1,4 @@
-"""The commands that make a graph, and `match`, which pairs two sets of rows without one."""
+"""The commands that make or update a graph, and `match`, which pairs rows without one."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -73,6 +73,25 @@ def _make_graph(
             inputs = Inputs.if_files(*request.sources())
             graph = request.carry_out(target, execution.run_options(progress=True), inputs)
     show(graph.report, graph_lines(graph.report), as_json=as_json)
+
+
+@command("update")
+@click.argument("graph")
+def update(graph: str, remove: str | None, as_json: bool, **given: Any) -> None:
+    """Add, replace and remove rows of GRAPH by id, without building all of it again.
+
+    The flags for reading apply to the files of --add.
+    """
+    from daskssl.graph.update.updating import update_store
+    from daskssl.options.graphs import make_added
+    from daskssl.store.fs import locate
+
+    execution = fill(Execution, given)
+    execution.check_scratch()
+    options = execution.run_options(progress=True)
+    with execution.connected():
+        report = update_store(locate(graph, "store"), make_added(given), remove, options).report
+    show(report, graph_lines(report), as_json=as_json)
 
 
 @command("match")

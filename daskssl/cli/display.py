@@ -20,6 +20,15 @@ _SHOWN_SEED_IDS = 10
 _SHOWN_RANKS = 5
 _SHOWN_CLASSES = 20
 
+_UPDATE_COUNTS = (
+    "added",
+    "replaced",
+    "removed",
+    "unknown_ids",
+    "searched_rows",
+    "added_edges",
+    "removed_edges",
+)
 _IMPORT_COUNTS = ("repeated_entries", "one_way_edges", "self_loops", "zero_weights", "pruned_edges")
 
 
@@ -78,8 +87,21 @@ def graph_lines(report: Report) -> Lines:
         "edges": f"{report['edges']:,} (at most {report['most_neighbors']:,} at a node)",
         "components": f"{report['components']:,}",
         **(_build_lines(report) if was_built else _import_lines(report)),
+        **_update_lines(report),
         "built in": _total_time(report),
     }
+
+
+def _update_lines(report: Report) -> Lines:
+    """Say what the last update of a graph has changed, and why if it rebuilt the graph."""
+    update = report.get("update", {})
+    counts = [
+        f"{update[name]:,} {name.replace('_', ' ')}" for name in _UPDATE_COUNTS if name in update
+    ]
+    lines: Lines = {"update": ", ".join(counts)} if counts else {}
+    if update.get("rebuilt"):
+        lines["rebuilt"] = update["reason"]
+    return lines
 
 
 def _build_lines(report: Report) -> Lines:
@@ -196,6 +218,8 @@ def job_lines(report: Report) -> Lines:
     for name, stage in report["stages"].items():
         peak = format_bytes(stage["peak_bytes"])
         lines[name] = f"{stage['status']}, {stage['seconds']:.1f} s, at most {peak}"
+        if stage["status"] == "done":
+            lines |= _update_lines(stage.get("report") or {})
         for measure, gate in stage.get("gates", {}).items():
             lines[measure] = _gate_line(gate)
     if changes := report.get("changes"):

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import daskssl
-from daskssl.cli.building import build, import_, match
+from daskssl.cli.building import build, import_, match, update
 from daskssl.cli.checking import evaluate, explain, predict, report, suggest, suspects, tune
 from daskssl.cli.classifying import classify
 from daskssl.cli.comparing import compare
@@ -72,7 +72,7 @@ def verify(store: str, as_json: bool) -> None:
     show(report, {report["kind"]: verdict}, as_json=as_json)
 
 
-_MAKING = [demo, classify, build, import_, label, regress]
+_MAKING = [demo, classify, build, import_, update, label, regress]
 _CHECKING = [evaluate, compare, tune, report, suspects, suggest, explain, predict]
 
 

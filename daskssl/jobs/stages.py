@@ -19,6 +19,7 @@ from daskssl.options.labeling import LabelRequest
 from daskssl.runtime.lifetime import RunOptions
 from daskssl.runtime.progress import log
 from daskssl.store.fs import Location
+from daskssl.store.graph import GraphStore
 from daskssl.store.manifest import Target, find_manifest, read_manifest
 from daskssl.store.result import ResultStore
 
@@ -45,7 +46,7 @@ class MadeResult:
 def make_graph(
     request: GraphRequest, target: Target, run_options: RunOptions, *, fresh: bool
 ) -> MadeGraph:
-    """Build or import the graph, unless the stored one has the same inputs and settings."""
+    """Build, import or update the graph, unless it has the same inputs and settings already."""
     inputs = Inputs.of(*request.sources())
     stored = _stored_keys(target, fresh=fresh)
     ledger = Ledger(target.path, fresh=fresh)
@@ -59,7 +60,21 @@ def make_graph(
         ledger.note_hashes()  # The manifest keeps the stamp from before the inputs were touched.
         run_options.work_area(target.path, "graph").remove_abandoned()
         return MadeGraph(Graph(target.path), skipped=True)
-    return MadeGraph(request.carry_out(target, run_options, inputs, job=keys), skipped=False)
+
+    def make_from(old: GraphStore | None) -> MadeGraph:
+        graph = request.bring_up_to_date(old, target, run_options, inputs, job=keys)
+        return MadeGraph(graph, skipped=False)
+
+    if not fresh and find_manifest(target.path):
+        generation = target.path / read_manifest(target.path)["data"]
+        try:
+            return make_from(GraphStore.open(target.path))
+        except DataError as error:
+            if str(generation) not in str(error):  # The last graph is not at fault.
+                raise
+            if run_options.progress:
+                log(f"Starting without the last graph. {error}")
+    return make_from(None)
 
 
 def make_result(

@@ -83,6 +83,11 @@ _GRAPHS = [
                choices=graph.SELF_LOOPS, default=ImportRules.self_loops),
         Option("prune", INTEGER, "Keep each node's K heaviest edges.", metavar="K"),
     ]),
+    Group(commands=["update"], options=[
+        Option("add", PATH, "New or changed rows, or new edges of an imported graph. Repeatable.",
+               metavar="FILE", repeatable=True),
+        Option("remove", PATH, "A list of the ids to remove.", metavar="IDS"),
+    ]),
 ]
 
 _LABELING = [
@@ -265,6 +270,14 @@ _READING = [
                metavar="TYPE,TYPE", repeatable=True),
         Option("scale", NUMBER, "A factor on the weights.", implied=Source.scale, repeatable=True),
     ]),
+    Group(commands=["update"], options=[
+        Option("id_column", LIST, "The column that names the added rows.", implied="from the file"),
+        _select("the added rows or edges: columns, or an AnnData element"),
+        Option("types", LIST, "As in `build` or `import`, once or for each --add.",
+               metavar="TYPE[,TYPE]", repeatable=True),
+        Option("scale", NUMBER, "A factor on the added edges' weights.",
+               implied=Source.scale, repeatable=True),
+    ]),
     Group(commands=["label", "tune"], sections=["label"], options=[
         _select("the seeds: id,label[,weight], or an AnnData obs column"),
     ]),
@@ -289,7 +302,7 @@ _READING = [
                metavar="VALUE", repeatable=True),
     ]),
     Group(commands=["classify", "build", "import", "label", "regress", "tune", "evaluate", "report",
-                    "predict"],
+                    "predict", "update"],
           sections=["build", "import", "label", "evaluate"], options=[
         Option("separator", TEXT, f"{', '.join(SEPARATORS)}.", implied="from the file"),
         Option("header", SWITCH, "Whether the first line names the columns.",
@@ -304,7 +317,7 @@ _READING = [
 ]
 
 _CLUSTER_COMMANDS = ["classify", "build", "import", "label", "regress", "tune", "predict", "run",
-                     "compare"]
+                     "compare", "update"]
 
 _RUNNING = [
     Group(sections=[TOP], options=[

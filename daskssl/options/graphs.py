@@ -17,6 +17,8 @@ from daskssl.graph.ingest.rules import ImportRules
 from daskssl.graph.ingest.sources import edge_inputs
 from daskssl.graph.options import DEFAULT_METRIC, EDGES, WEIGHTS, Kernel
 from daskssl.graph.settings import Settings
+from daskssl.graph.update.built.refreshing import start_from
+from daskssl.graph.update.imported import import_or_update
 from daskssl.io.edges.source import ReadLog
 from daskssl.io.edges.tables import read_node_list
 from daskssl.io.inputs import Inputs
@@ -25,6 +27,7 @@ from daskssl.io.tables.rejects import Rejects
 from daskssl.options.given import Given, fill, make_chosen, make_source, pick
 from daskssl.runtime.lifetime import RunOptions
 from daskssl.store.fs import PathLike, locate
+from daskssl.store.graph import GraphStore
 from daskssl.store.manifest import Target, check_target
 
 Function = Callable[[Any, Any], Any]
@@ -66,14 +69,26 @@ class BuildRequest:
         check_target(locate(store, "store"), "graph", overwrite=overwrite)
         return planned.summary()
 
-    def carry_out(
-        self, target: Target, options: RunOptions, inputs: Inputs | None, **notes: Any
-    ) -> Graph:
-        """Plan the build, and run it into the locked `target`. The `notes` go into its manifest.
+    def carry_out(self, target: Target, options: RunOptions, inputs: Inputs | None) -> Graph:
+        """Plan the build, and run it into the locked `target`.
 
         `inputs` describes the files of `sources` as they were before any was read.
         """
         planned = self._plan(options.memory, overwrite=target.overwrite)
+        return planned.carry_out(target, options, inputs)
+
+    def bring_up_to_date(
+        self,
+        old: GraphStore | None,
+        target: Target,
+        options: RunOptions,
+        inputs: Inputs,
+        **notes: Any,
+    ) -> Graph:
+        """Build the graph, starting from any `old` one. The `notes` go into its manifest."""
+        planned = self._plan(options.memory, overwrite=target.overwrite)
+        if old:
+            planned = start_from(planned, old, options.memory)
         return planned.carry_out(target, options, inputs, **notes)
 
     def _plan(self, memory: Memory, *, overwrite: bool) -> PlannedBuild:
@@ -114,24 +129,49 @@ class ImportRequest:
         """Plan the import, check that `store` could be written, and return a dry run's report."""
         return self._plan(memory, overwrite=overwrite).preview(store, overwrite=overwrite)
 
-    def carry_out(
-        self, target: Target, options: RunOptions, inputs: Inputs | None, **notes: Any
-    ) -> Graph:
+    def carry_out(self, target: Target, options: RunOptions, inputs: Inputs | None) -> Graph:
         """Plan the import and run it. The arguments are as in `BuildRequest.carry_out`."""
         planned = self._plan(options.memory, overwrite=target.overwrite)
-        return planned.carry_out(target, options, inputs, **notes)
+        return planned.carry_out(target, options, inputs)
+
+    def bring_up_to_date(
+        self,
+        old: GraphStore | None,
+        target: Target,
+        options: RunOptions,
+        inputs: Inputs,
+        **notes: Any,
+    ) -> Graph:
+        """Import the edges, or only those that any `old` graph in `target` lacks."""
+        self._require_node_list()
+        return import_or_update(
+            self.edges, self.nodes, self.rules, old, target, options, inputs, **notes
+        )
 
     def _plan(self, memory: Memory, *, overwrite: bool) -> PlannedImport:
         """Open the inputs and plan the memory, for a dry run and a real one alike."""
         planned = prepare_import(
             self.edges, self.nodes, self.rules, memory=memory, overwrite=overwrite
         )
-        if self.nodes is not None:  # Its first chunk shows whether it is a list of nodes.
-            next(read_node_list(Source(self.nodes), ReadLog(Rejects())), None)
+        self._require_node_list()
         return planned
+
+    def _require_node_list(self) -> None:
+        """Refuse a file of `nodes` whose first chunk shows that it is no list of nodes."""
+        if self.nodes is not None:
+            next(read_node_list(Source(self.nodes), ReadLog(Rejects())), None)
 
 
 GraphRequest = BuildRequest | ImportRequest
+
+
+def make_added(given: Given) -> Source | list[Source] | None:
+    """Return what the flags of `update` give as its ``add``, which are features or edges."""
+    if not given["add"]:
+        return None
+    tables = _pair_flags(given["add"], given, ("types", "scale"), "files to add")
+    sources = [make_source(table["path"], {**given, **table}) for table in tables]
+    return sources[0] if len(sources) == 1 else sources
 
 
 def make_features(features: Any, given: Given) -> Source:
