@@ -18,7 +18,7 @@ from daskssl.graph.features.sampling import median_of
 from daskssl.kernels.jit import Array
 from daskssl.kernels.search.balls import Balls, Visits, rank_ivf_lists
 from daskssl.kernels.search.codes.encoding import encode
-from daskssl.kernels.search.codes.ranking import rank_by_codes, rows_by_value
+from daskssl.kernels.search.codes.ranking import choose_lists, rank_by_codes, rows_by_value
 from daskssl.kernels.search.euclidean import rank_nearest
 from daskssl.plan.build import PROBES_IN_MEMORY
 from daskssl.runtime.partition import cut_by_rows
@@ -129,7 +129,7 @@ def _rank_lists_for_rows(
 
 @dataclass(frozen=True)
 class Ranker:
-    """Ranks all the IVF lists for rows that have no shortlist, such as new ones."""
+    """Chooses the IVF lists of some rows, such as new ones, that do not make up a block."""
 
     scale: float
     by_codes: bool = False
@@ -150,3 +150,18 @@ class Ranker:
     def choose_probes(self, x: Array, centroids: Array, count: int) -> Probes:
         """Have each row probe its `count` nearest IVF lists."""
         return Probes(*rows_by_value(self.nearest_lists(x, centroids, count), len(centroids)))
+
+    def choose_among_shortlists(
+        self, x: Array, own_lists: Array, centroids: Array, count: int, shortlist: int
+    ) -> Probes:
+        """Do so by codes, among the `shortlist` nearest to each of the ascending `own_lists`.
+
+        A row's own IVF list is probed too.
+        """
+        center = median_of(centroids)
+        rows, lists = encode(x, center, self.scale), encode(centroids, center, self.scale)
+        offsets = own_lists.searchsorted(np.arange(own_lists[0], own_lists[-1] + 2))
+        chosen = np.empty((len(x), count), np.int32)
+        choose_lists(rows, offsets, int(own_lists[0]), lists, shortlist, 0, chosen)
+        with_own = np.column_stack([chosen, own_lists.astype(np.int32)])
+        return Probes(*rows_by_value(with_own, len(centroids)))

@@ -14,7 +14,7 @@ from daskssl.graph.features.layout import Layout
 from daskssl.graph.features.sampling import stratified_sample
 from daskssl.graph.search.codes.encoder import Encoder, has_codes
 from daskssl.graph.search.ivf import LEAST_QUERY_PROBES
-from daskssl.graph.search.probe_count import last_needed, measure_curve
+from daskssl.graph.search.probe_count import LEAST_PROBES, last_needed, measure_curve
 from daskssl.graph.search.recall import RecallSample, search_sample
 from daskssl.graph.update.built.neighbors.carry import Carried
 from daskssl.kernels.jit import Array
@@ -30,6 +30,10 @@ _TUNING_ROWS = 128
 """This many searchers set the number of probes, together with as many of the checking rows."""
 _AIMED_MISSES = 0.75
 """The probes aim at this share of the misses that the target allows, as a build's do."""
+_SHORTLIST_LOSS = 1 / 8
+"""A shortlist may use up this share of those misses."""
+_SEARCHERS_PER_SHORTLIST = 3
+"""Making a shortlist costs as much as ranking all lists for one row, so it must serve this many."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Tuning:
     """These rows of the sample are a random sample of all rows."""
     probes: int
     """A searcher needs this many probes."""
+    shortlist: int | None
+    """It may choose those among so many IVF lists, if shortlists are worth making."""
     probes_of_all: int
     """If all rows searched, each would need this many."""
 
@@ -61,13 +67,25 @@ def tune_probes(
 
     others = checking[:: max(1, len(checking) // _TUNING_ROWS)]
     tuning = np.concatenate([others, positions.searchsorted(searchers)])
-    ranks = measure_curve(run, layout, sample, np.float32 if by_codes else np.float64, tuning).ranks
+    curve = measure_curve(run, layout, sample, np.float32 if by_codes else np.float64, tuning)
     sample.queries.drop()
-    towards_others, from_searchers = ranks[: len(others), :, 1], ranks[len(others) :, :, 0]
+
+    def from_searchers(values: Array) -> Array:
+        """Take each pair's value in the direction in which a searcher would have to probe."""
+        return np.concatenate([values[: len(others), :, 1], values[len(others) :, :, 0]])
+
     misses = _AIMED_MISSES * (1 - recall)
-    probes = last_needed(np.concatenate([towards_others, from_searchers]), misses) + 1
-    probes_of_all = last_needed(ranks[: len(others)].min(axis=2), misses) + 1
-    return Tuning(sample, checking, max(LEAST_QUERY_PROBES, int(probes)), int(probes_of_all))
+    ranks, list_ranks = from_searchers(curve.ranks), from_searchers(curve.list_ranks)
+    lists = layout.ivf_list_count
+    shortlist = None
+    if by_codes and sum(carried.searchers_by_block) > _SEARCHERS_PER_SHORTLIST * lists:
+        shortlist = int(last_needed(list_ranks, _SHORTLIST_LOSS * misses)) + 1
+        ranks = np.where(list_ranks < shortlist, ranks, lists)
+    probes = min(lists, max(LEAST_QUERY_PROBES, int(last_needed(ranks, misses)) + 1))
+    if shortlist:
+        shortlist = min(lists, max(shortlist, 2 * probes))
+    probes_of_all = last_needed(curve.ranks[: len(others)].min(axis=2), misses) + 1
+    return Tuning(sample, checking, probes, shortlist, max(LEAST_PROBES, int(probes_of_all)))
 
 
 def _sample_searchers(layout: Layout, carried: Carried, count: int) -> tuple[Array, Encoder | None]:

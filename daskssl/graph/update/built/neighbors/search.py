@@ -56,6 +56,8 @@ class _Searchers(NamedTuple):
     distances: Array
     """With `neighbors`, these are the lists that their own IVF lists give them."""
     neighbors: Array
+    ivf_lists: Array
+    """These are their own IVF lists."""
 
 
 class Probing(NamedTuple):
@@ -63,6 +65,8 @@ class Probing(NamedTuple):
 
     probes: int
     ranker: Ranker
+    shortlist: int | None = None
+    """If set, it chooses among so many that are nearest to its own, and otherwise among all."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +125,7 @@ def _set_searchers_aside(search: _Search, block: int) -> int:
     layout = search.layout
     positions = layout.bounds(block)[0] + search.carried.searchers.read(block)
     parts: list[Points] = []
+    ivf_lists = []
     for group in layout.groups_of(block):
         rows = layout.rows_in_group(group, positions)
         if len(rows) or not parts:
@@ -130,9 +135,12 @@ def _set_searchers_aside(search: _Search, block: int) -> int:
                 own_lists = Visits(rows.searchsorted(balls.offsets), np.arange(len(rows)))
                 compare_visits(layout.metric, own, own_lists, points, balls)
             parts.append(own)
-    x, *lists = _concatenate(parts)
+            within_group = balls.offsets.searchsorted(rows, side="right") - 1
+            ivf_lists.append(layout.group_first_lists[group] + within_group)
+    x, keys, distances, neighbors = _concatenate(parts)
     packed = PackedRows.of(x)
-    search.searchers.write(block, _Searchers(*packed, *lists))
+    record = _Searchers(*packed, keys, distances, neighbors, np.concatenate(ivf_lists))
+    search.searchers.write(block, record)
     return sum(array.nbytes for array in packed)
 
 
@@ -150,28 +158,30 @@ def _within(x: Array, keys: Array, radii: Array, k: int) -> Points:
     return points
 
 
-def _read_batch(search: _Search, start: int, stop: int) -> Points:
-    """Return the searchers ``start:stop``, counted over all blocks."""
+def _read_batch(search: _Search, start: int, stop: int) -> tuple[Points, Array]:
+    """Return the searchers ``start:stop``, counted over all blocks, and their IVF lists."""
     parts = []
+    ivf_lists = []
     for block, (first, last) in enumerate(pairwise(offsets_of(search.carried.searchers_by_block))):
         if max(first, start) < min(last, stop):
             record = search.searchers.read(block)
             rows = slice(max(0, start - first), stop - first)
             x = PackedRows(*record[:3]).matrix(search.layout.metric.width)[rows]
             parts.append(_within(x, record.keys[rows], record.distances[rows, -1], search.k))
-    return _concatenate(parts)
+            ivf_lists.append(record.ivf_lists[rows])
+    return _concatenate(parts), np.concatenate(ivf_lists)
 
 
 def _search_batch(search: _Search, bounds: tuple[int, int]) -> list[str]:
     """Compare some searchers with the groups. Send the finds, and return the names of the parts."""
     layout, metric = search.layout, search.layout.metric
-    batch = _read_batch(search, *bounds)
+    batch, ivf_lists = _read_batch(search, *bounds)
     outbox = _Outbox(search, bounds[0])
     everyone = np.arange(len(batch.keys))
     code_filter = None
     visits_to = None
     if not layout.in_place:
-        visits_to = _plan_visits(search, batch)
+        visits_to = _plan_visits(search, batch, ivf_lists)
         share = search.probing.probes / layout.ivf_list_count if search.probing else 1
         pairs = len(everyone) * share * layout.rows
         code_filter = Filter.around(batch.x, metric, batch.x, pairs)
@@ -195,12 +205,18 @@ def _search_batch(search: _Search, bounds: tuple[int, int]) -> list[str]:
     return outbox.close()
 
 
-def _plan_visits(search: _Search, batch: Points) -> Callable[[int, Array], Visits]:
+def _plan_visits(
+    search: _Search, batch: Points, ivf_lists: Array
+) -> Callable[[int, Array], Visits]:
     """Return a function from a group and its rows' radii to the searchers of each IVF list."""
     layout = search.layout
     if search.probing:
-        count, ranker = search.probing
-        probes = ranker.choose_probes(batch.x, layout.read_centroids(), count)
+        count, ranker, shortlist = search.probing
+        centroids = layout.read_centroids()
+        if shortlist:
+            probes = ranker.choose_among_shortlists(batch.x, ivf_lists, centroids, count, shortlist)
+        else:
+            probes = ranker.choose_probes(batch.x, centroids, count)
         return lambda group, _: probes.visits(layout.ivf_lists_of_group(group))
     reach = Reach(layout.metric, batch.x)
 
