@@ -36,6 +36,7 @@ AFTER_THE_TUTORIAL = [
     "docs/new-rows.md",
     "docs/operations.md",
     "docs/reference.md",
+    "docs/updating.md",
 ]
 """These use the files that the tutorial's first two examples leave."""
 
