@@ -24,7 +24,7 @@ from daskssl.store.result import ResultStore
 
 _MOST_CANDIDATES = 2**14
 _LEAST_CANDIDATES = 2**11
-"""So many take less than a task's overhead, which every budget has room for."""
+"""Even the least budget gets so many, since they take less than the chunks that stream past."""
 _CANDIDATES_PER_CENTER = 4
 """There are at most a quarter as many new centers as candidates, and as many fixed ones."""
 _ENTRY_BYTES = 80
