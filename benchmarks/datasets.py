@@ -129,15 +129,15 @@ def _sentence_model() -> tuple[Callable[[list[str]], list], Callable[[np.ndarray
     """Download the model. Return functions from sentences to tokens, and from those to vectors."""
     from huggingface_hub import hf_hub_download
     from onnxruntime import InferenceSession
-    from tokenizers import Tokenizer
+    from tokenizers import Tokenizer, Truncation
 
     tokenizer = Tokenizer.from_file(hf_hub_download(SENTENCE_MODEL, "tokenizer.json"))
-    tokenizer.enable_truncation(MOST_TOKENS)
-    tokenizer.no_padding()
+    tokenizer.truncation = Truncation(max_length=MOST_TOKENS)
+    tokenizer.padding = None
     session = InferenceSession(hf_hub_download(SENTENCE_MODEL, "onnx/model_quantized.onnx"))
 
     def tokenize(sentences: list[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in tokenizer.encode_batch(sentences)]
+        return [list(encoding.ids) for encoding in tokenizer.compile().encode_batch(sentences)]
 
     def token_vectors(tokens: np.ndarray) -> np.ndarray:
         inputs = {
