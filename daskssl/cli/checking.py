@@ -13,7 +13,7 @@ from daskssl.cli.flags import command
 from daskssl.defaults import CONFLICTS
 from daskssl.errors import UsageError
 from daskssl.options.execution import Execution
-from daskssl.options.given import fill, make_carry, make_source
+from daskssl.options.given import fill, list_seeds, make_carry, make_source
 from daskssl.options.option import flag_of
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def tune(
     with execution.connected():
         tuning = daskssl.tune(
             graph,
-            make_source(seeds, given),
+            make_source(list_seeds(seeds, given), given),
             [exports.load(exports.METHODS[name])() for name in methods] or None,
             folds=folds,
             top_k=top_k,
@@ -230,7 +230,7 @@ def suggest(
     from daskssl.quality.suggest import suggestion_table
 
     source = daskssl.open_result(result, graph=graph) if graph else result
-    table = suggestion_table(source, count, *_selection(given, out), given.get("memory"))
+    table = suggestion_table(source, count, *_selection(given, out), given["memory"])
     _write_or_show("suggestions", table, out, overwrite=overwrite, as_json=as_json)
 
 

@@ -9,7 +9,7 @@ from daskssl.cli.flags import command
 from daskssl.cli.labeling import parse_balance
 from daskssl.errors import NotConverged
 from daskssl.options.execution import Execution
-from daskssl.options.given import fill, make_carry
+from daskssl.options.given import fill, list_seeds, make_carry
 from daskssl.store.fs import locate
 
 
@@ -42,9 +42,10 @@ def classify(
     from daskssl.options.graphs import make_features
     from daskssl.store.manifest import check_target
 
+    all_seeds = list_seeds(seeds, given)
     request = ClassifyRequest(
         make_features(features, given | {"unlabeled": None}),
-        Source(seeds, unlabeled=given["unlabeled"]),
+        Source(all_seeds, unlabeled=given["unlabeled"]),
         Blend(probabilities=given["probabilities"]),
         given["metric"] and given["metric"].lower(),
         fill(LabelOptions, given, balance=parse_balance(given["balance"])),
@@ -52,7 +53,7 @@ def classify(
     )
     beside = check_export(out, overwrite=overwrite)
     for output in filter(None, [out, given["rejects"]]):
-        refuse_inputs(output, [*features, seeds, given["probabilities"], given["carry"]])
+        refuse_inputs(output, [*features, all_seeds, given["probabilities"], given["carry"]])
     carry = make_carry(given)
     if carry:  # A missing file or column shows now, and not after the build.
         Carried.open(carry, ids=None, nodes=0, only=None)

@@ -172,6 +172,9 @@ def result_lines(report: Report) -> Lines:
         lines["balanced"] = "by held-out seeds, since the other rows' class shares differ"
     if report["top_k"]:
         lines["dropped"] = f"{report['dropped_mass']:.1%} of a node's scores, on average"
+    for key in ("corrected_seeds", "checked_seeds", "unlabeled_seed_rows"):
+        if report.get(key):  # Older results lack these.
+            lines[key.replace("_", " ")] = f"{report[key]:,}"
     if report["overruled_seeds"]:
         ids = report["overruled_seed_ids"][:_SHOWN_SEED_IDS]
         lines["overruled"] = f"{report['overruled_seeds']:,} seeds got another label, such as {ids}"

@@ -88,6 +88,7 @@ def read_job(given: object) -> Job:
         data = path.read_bytes()
     try:
         table = _parse_toml(data)
+        _spell_out_lists(table)
         check_keys(table)
         return _make_job(path, _split_sections(table, path))
     except UsageError as error:
@@ -103,6 +104,17 @@ def _parse_toml(data: bytes) -> dict[str, Any]:
             f"it is not TOML in UTF-8 ({error}). Put text in quotes, and a path with "
             "backslashes in single ones."
         ) from error
+
+
+def _spell_out_lists(table: dict[str, Any]) -> None:
+    """Turn each list of paths into the list of tables that it is short for."""
+    for name in SECTIONS:
+        section = table.get(name)
+        if not isinstance(section, dict):
+            continue
+        for key, option in keys_of(name).items():
+            if option.table_keys and isinstance(section.get(key), list):
+                section[key] = [{"path": v} if isinstance(v, str) else v for v in section[key]]
 
 
 def _split_sections(table: dict[str, Any], job_file: Location) -> Sections:

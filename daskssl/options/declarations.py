@@ -93,9 +93,13 @@ _GRAPHS = [
 _LABELING = [
     Group(commands=["classify", "label", "tune"], sections=["label"], options=[
         Option("seeds", PATH, "Rows of id, label, optional weight.",
-               metavar="FILE", required_flag=True, required_key=True),
+               metavar="FILE", required_flag=True, required_key=True, table_keys=("select",)),
         Option("conflicts", TEXT, "What a node gets that is listed with several labels.",
                choices=defaults.CONFLICTS, default=defaults.CONFLICTS[0]),
+    ]),
+    Group(commands=["classify", "label", "tune"], options=[
+        Option("more_seeds", PATH, "Seeds to read after those, such as a filled-in list.",
+               metavar="FILE", repeatable=True),
     ]),
     Group(commands=["label", "tune"], sections=["label"], options=[
         Option("top_k", INTEGER, "Keep only each node's best scores; for many labels."),
@@ -336,8 +340,8 @@ _RUNNING = [
     Group(commands=["build", "import", "label", "regress"], options=[
         Option("dry_run", FLAG, "Check the inputs, show the plan, and stop."),
     ]),
-    Group(commands=[*_CLUSTER_COMMANDS, "evaluate", "report", "match", "explain"], sections=[TOP],
-          options=[
+    Group(commands=[*_CLUSTER_COMMANDS, "evaluate", "report", "match", "explain", "suggest"],
+          sections=[TOP], options=[
         Option("memory", ANYTHING, "The most memory of a process, such as 2GB.", metavar="SIZE"),
     ]),
     Group(commands=_CLUSTER_COMMANDS, sections=[TOP], options=[

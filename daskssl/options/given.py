@@ -41,6 +41,13 @@ def make_source(path: object, given: Given) -> Source:
     return fill(Source, given, **converted)
 
 
+def list_seeds(seeds: str | list[Given], given: Given) -> Any:
+    """Return the path of the seeds, or a list of inputs if a command or a job names several."""
+    if not isinstance(seeds, list):
+        return [seeds, *given["more_seeds"]] if given.get("more_seeds") else seeds
+    return [make_source(each["path"], each) if len(each) > 1 else each["path"] for each in seeds]
+
+
 def make_carry(given: Given) -> Source | None:
     """Return the table whose columns are to be carried into an output, if there is one."""
     columns = given.get("carry_columns")

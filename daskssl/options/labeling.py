@@ -11,7 +11,15 @@ from daskssl.labeling.planning import PlannedLabeling, check_without_seeds, plan
 from daskssl.labeling.validation.calibration import require_seeds_to_calibrate
 from daskssl.methods.base import Method
 from daskssl.options.declarations import keys_of
-from daskssl.options.given import Given, field_names, fill, make_chosen, make_source, pick
+from daskssl.options.given import (
+    Given,
+    field_names,
+    fill,
+    list_seeds,
+    make_chosen,
+    make_source,
+    pick,
+)
 from daskssl.options.option import PATH
 from daskssl.store.fs import PathLike
 
@@ -35,7 +43,7 @@ class LabelRequest:
         options = fill(LabelOptions, given)
         check_without_seeds(method, options)
         return cls(
-            seeds=make_source(given["seeds"], given),
+            seeds=make_source(list_seeds(given["seeds"], given), given),
             method=method,
             method_files=_files_of(method, given) if method else [],
             options=options,

@@ -180,3 +180,24 @@ def test_a_carried_column_ticks_nothing(two_wrong_seeds):
     carry = pd.DataFrame({"id": range(400), "checked": True})
     listed = daskssl.suggest(daskssl.propagate(graph, "labels"), 5, carry=carry)
     assert checked_rows(read_seeds(listed.assign(label="a"), 400)) == []
+
+
+@pytest.mark.parametrize("how", ["label", "classify", "job"])
+def test_commands_and_jobs_take_a_list_after_the_seeds(how, two_wrong_seeds):
+    graph, truth = two_wrong_seeds
+    write("next.csv", f"{SUGGESTED}1,{truth[1]},uncertain,9,,\n300,,uncertain,9,2,0.5\n")
+    np.save("x.npy", blobs(np.random.default_rng(0), 400, 5, apart=6)[0])
+    seeds = "seeds = ['labels/1.csv', 'next.csv']"
+    write("job.toml", f"graph = '{graph.path}'\nresult = 'r'\n[label]\n{seeds}\n")
+    flags = "--seeds labels/1.csv --more-seeds next.csv --out all.csv --save r"
+    lines = {
+        "label": f"label {graph.path} {flags}",
+        "classify": f"classify x.npy {flags}",
+        "job": "run job.toml",
+    }
+    done = CliRunner().invoke(main, lines[how])
+    assert done.exit_code == 0, done.output
+    result = daskssl.open_result("r")
+    assert (result.report["corrected_seeds"], result.report["unlabeled_seed_rows"]) == (1, 1)
+    assert result.to_pandas()["label"][1] == str(truth[1])
+    assert CliRunner().invoke(main, "suggest r -n 3 --memory 500MB").exit_code == 0

@@ -45,6 +45,7 @@ def test_no_command_or_section_has_two_options_of_one_name():
 @pytest.mark.parametrize("section", ["build", "import", "label"])
 def test_each_flag_that_decides_a_result_is_a_key(section):
     others = {"as_json", "dry_run", "overwrite", "save", "start", *keys_of(TOP), *keys_of("export")}
+    others.add("more_seeds")  # A job lists them under seeds.
     flags = {parameter.name for parameter in main.commands[section].params}
     assert flags - others == set(keys_of(section)) - {"warm_start"}
 

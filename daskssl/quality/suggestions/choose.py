@@ -55,8 +55,7 @@ def choose_rows(
         + COMPONENT_BYTES * components
         + SAMPLED_ROW_BYTES * (len(seed_rows) + 2 * count)
     )
-    remedy = "label again with that budget" if result else "list fewer"
-    require_room(budget, least_bytes, "suggest rows", remedy)
+    require_room(budget, least_bytes, "suggest rows", "list fewer")
     spare_bytes = array_room(budget) - least_bytes
     size = min(_MOST_CANDIDATES, max(_LEAST_CANDIDATES, spare_bytes // _CANDIDATE_BYTES))
 
