@@ -1,6 +1,7 @@
 """The rows that `suggest` lists, and each step that chooses them against a plain reference."""
 
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -206,3 +207,9 @@ def test_a_large_graph_is_not_held_in_memory(memory, new_store):
     assert listed["id"].nunique() == 100
     with pytest.raises(daskssl.BudgetError, match="pass memory="):
         daskssl.suggest(graph, 10**6, memory=memory)
+
+
+@pytest.mark.parametrize("name", ["v1.zarr", "v1-ids.zarr", "v1-features.zarr"])
+def test_the_frozen_graphs_give_suggestions(name):
+    graph = daskssl.open_graph(Path(__file__).parents[2] / "storage" / name)
+    assert len(set(daskssl.suggest(graph, 3)["id"]) & set(graph.ids())) == 3

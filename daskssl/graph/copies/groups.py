@@ -81,7 +81,7 @@ def _weights_show_lengths(store: GraphStore) -> bool:
     sigma = store.manifest["report"].get("sigma")
     if sigma is None:
         return False
-    typical_distance = store.manifest["radius"]
+    typical_distance = store.manifest.get("radius", 0)  # The earliest stores lack it.
     return bool(typical_distance == 0 or sigma <= _WIDEST_SIGMA * typical_distance)
 
 
