@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from daskssl.labeling.options import Checks
     from daskssl.labeling.planning import PlannedLabeling
     from daskssl.labeling.result import Result
+    from daskssl.labeling.selection.realignment import starting_from
     from daskssl.options.labeling import LabelRequest
 
 
@@ -60,7 +61,7 @@ def label(
         with execution.connected():
             labeling = _plan(request, graph, execution, overwrite=overwrite, dry_run=dry_run)
             if start is not None:
-                labeling = labeling.starting_from(result_store(start))
+                labeling = starting_from(labeling, result_store(start))
             TableOptions(only=only, carry=carry).check(
                 labeling.graph.manifest, labeling.graph.graph.ids
             )

@@ -123,20 +123,11 @@ class PlannedLabeling:
         """Return the labeling of another problem on the same graph, with its own plan."""
         return replace(self, problem=problem, plan=plan_solve(self.resources, problem.sizes))
 
-    def starting_from(self, earlier: ResultStore | None) -> "PlannedLabeling":
-        """Return the labeling that sets out from an earlier result, or afresh.
+    def usable_scores(self, earlier: ResultStore) -> EarlierScores | None:
+        """Return the scores of an earlier result that this labeling can set out from, if any.
 
-        Only a plain solve can do so, from all the scores of the same method. Others start afresh.
+        Only a plain solve can do so, from all the scores of the same method.
         """
-        scores = self._usable_scores(earlier) if earlier else None
-        return replace(self, problem=replace(self.problem, earlier=scores))
-
-    def _usable_scores(self, earlier: ResultStore) -> EarlierScores | None:
-        if not earlier.is_result_on(self.graph):
-            raise UsageError(
-                f"start is a result on another graph than the one now at {self.graph.path}. Leave "
-                "it out."
-            )
         problem = self.problem
         plain = not (problem.sizes.kept_columns or problem.stopping.fixed_sweeps)
         same_method = earlier.report["method"] == describe_method(self.method)

@@ -8,6 +8,7 @@ from daskssl.labeling.options import Checks, LabelOptions
 from daskssl.labeling.planning import plan_labeling
 from daskssl.labeling.result import Result, result_store
 from daskssl.labeling.running import require_converged, run_labeling
+from daskssl.labeling.selection.realignment import starting_from
 from daskssl.methods.base import Method
 from daskssl.runtime.cluster import takes_client
 from daskssl.runtime.lifetime import RunOptions
@@ -80,7 +81,8 @@ def propagate(
     threshold : float, optional
         The confidence, between 0 and 1, below which a row is ``undecided``. It implies five folds.
     start : Result or path, optional
-        An earlier result on the same graph, from whose scores the solver sets out where it can.
+        An earlier result on the same graph, or from before `update_graph` changed it. The solver
+        sets out from its scores where it can.
     memory, client, scratch, progress
         As in `build_graph`. Working files lie beside the graph by default.
 
@@ -113,7 +115,8 @@ def propagate(
     options = LabelOptions(balance, solver, tol, max_iter, iterations, top_k, conflicts)
     labeling = plan_labeling(graph, seeds, method, options, memory)
     earlier = None if start is None else result_store(start)  # Held, so that its files stay.
-    labeling = labeling.starting_from(earlier)
+    if earlier:
+        labeling = starting_from(labeling, earlier)
     work_area = RunOptions(memory, scratch, progress).work_area(labeling.graph.path, "label")
     result = run_labeling(labeling, checks, work_area, progress=progress)
     require_converged(labeling, warn_of_report(result))

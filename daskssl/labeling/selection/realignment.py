@@ -5,7 +5,7 @@ Planning only notes that graph's nodes. The join is then the first part of the r
 
 from dataclasses import dataclass, replace
 
-from daskssl.errors import BudgetError
+from daskssl.errors import BudgetError, UsageError
 from daskssl.labeling.planning import PlannedLabeling
 from daskssl.labeling.selection.id_join import NodeList, map_rows, plan_row_map
 from daskssl.methods.common.warm_start import EarlierScores
@@ -23,18 +23,24 @@ class _Unaligned(EarlierScores):
     """The plan of the join."""
 
 
+def starting_from(labeling: PlannedLabeling, start: ResultStore) -> PlannedLabeling:
+    """Set out from the user's `start`. One on another graph is a mistake, but after an update."""
+    graph = labeling.graph
+    if not (start.is_result_on(graph) or "update" in graph.manifest["report"]):
+        raise UsageError(
+            f"start is a result on another graph than the one now at {graph.path}. Leave it out."
+        )
+    return starting_from_any(labeling, start)
+
+
 def starting_from_any(labeling: PlannedLabeling, earlier: ResultStore) -> PlannedLabeling:
     """Return the labeling that sets out from a result on this graph or another, if it can.
 
     It starts afresh if the scores do not suit its method, or if the join exceeds the budget.
     """
-    if earlier.is_result_on(labeling.graph):
-        return labeling.starting_from(earlier)
-    # Whether the scores suit the method, and which of their columns, does not depend on the graph.
-    as_if_on_this_graph = replace(earlier, graph_manifest=labeling.graph.manifest)
-    usable = labeling.starting_from(as_if_on_this_graph).problem.earlier
-    if usable is None:
-        return labeling
+    usable = labeling.usable_scores(earlier)
+    if usable is None or earlier.is_result_on(labeling.graph):
+        return _with_earlier(labeling, usable)
     nodes = NodeList(earlier.ids, earlier.report["nodes"])
     try:
         plan = plan_row_map(labeling.resources, nodes, _nodes_of(labeling))

@@ -254,6 +254,20 @@ def test_a_fallen_recall_or_much_drift_brings_the_advice_to_rebuild(build, monke
         daskssl.update_graph(graph, add=x[12_200:])
 
 
+@pytest.mark.filterwarnings("ignore:Balancing")
+def test_a_solve_sets_out_from_the_result_before_an_update(build):
+    x = normal(np.random.default_rng(0), 1020)
+    seeds = {row: int(x[row, 0] > 0) for row in range(20, 40)}
+    graph = build(x[:1000])
+    before = daskssl.propagate(graph, seeds)
+    graph = daskssl.update_graph(graph, add=x[1000:], remove=[0, 1])
+    cold, warm = daskssl.propagate(graph, seeds), daskssl.propagate(graph, seeds, start=before)
+    assert warm.report["iterations"] < cold.report["iterations"]
+    np.testing.assert_allclose(warm.to_pandas()["score"], cold.to_pandas()["score"], atol=1e-3)
+    with pytest.raises(daskssl.UsageError, match="another graph"):
+        daskssl.propagate(build(x), seeds, start=before)
+
+
 def test_an_updated_graph_serves_predict_and_the_blend(build):
     random = np.random.default_rng(0)
     truth = random.integers(2, size=700)
