@@ -261,3 +261,14 @@ def test_the_command_prints_and_exports(saved, tmp_path):
     assert CliRunner().invoke(main, arguments).exit_code == daskssl.UsageError.exit_code
     done = CliRunner().invoke(main, [*arguments, "--overwrite", "--json"])
     assert json.loads(done.stdout)["transitions"] == report["transitions"]
+
+
+@pytest.mark.parametrize("classes", [[1, 2], [1.5, 2.0]])
+def test_a_whole_number_is_one_class_with_or_without_decimals(classes, build, tmp_path):
+    graph = build(np.array([[0.0], [1.0], [10.0], [11.0]]), k=1)
+    result = daskssl.propagate(graph, {0: classes[0], 3: classes[1]})
+    table = result.to_pandas().astype({"label": float})
+    table.to_csv(tmp_path / "floats.csv", index=False)
+    for other in (table, tmp_path / "floats.csv"):
+        assert daskssl.compare(other, result).report["counts"]["unchanged"] == 4
+        assert daskssl.compare(result, other).to_pandas().empty

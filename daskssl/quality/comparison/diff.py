@@ -57,6 +57,7 @@ class _Found:
 
 def find_changes(run: Run, old: Side, new: Side, folder: Location) -> Changes:
     """Compare two results, and write the rows that differ into `folder`."""
+    old, new = old.with_decimals_like(new), new.with_decimals_like(old)
     classes = joint_classes(old, new)
     old, new = old.numbered_by(classes), new.numbered_by(classes)
     row_map = map_rows(run, old.nodes, new.nodes)

@@ -1,5 +1,6 @@
 """The two results of a comparison, as tasks read them."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +13,9 @@ from daskssl.store.result import NO_LABEL, ResultStore
 
 ABSENT = -2
 """Stands for the label of a row that a result lacks. One that it has may have `NO_LABEL`."""
+
+_INTEGER = r"-?(0|[1-9]\d*)"
+_NUMBER = _INTEGER + r"(\.\d+)?(e[+-]?\d+)?"
 
 
 class RowStates(NamedTuple):
@@ -73,10 +77,19 @@ class Side:
         """It is ``"text"``, or ``"integer"`` for integers and for row numbers."""
         return self.nodes.ids.kind if self.nodes.ids else "integer"
 
+    def with_decimals_like(self, other: "Side") -> Self:
+        """Read a text file's labels, such as ``2.0``, as numbers if the `other` side has those."""
+        if not (self.from_text and all(map(_is_number, other.classes))):
+            return self
+        are_numbers = all(re.fullmatch(_NUMBER, label) for label in self.classes)
+        if not are_numbers or all(re.fullmatch(_INTEGER, label) for label in self.classes):
+            return self
+        return replace(self, classes=list(map(float, self.classes)))
+
     def numbered_by(self, classes: list[Any]) -> Self:
         """Return the side whose labels index the `classes`, which have its own, perhaps as text."""
-        number_of = {str(label): number for number, label in enumerate(classes)}
-        numbers = [number_of[str(label)] for label in self.classes]
+        number_of = {_spelling(label): number for number, label in enumerate(classes)}
+        numbers = [number_of[_spelling(label)] for label in self.classes]
         return replace(self, class_numbers=np.array([*numbers, NO_LABEL], np.int32))
 
     def read(self, start: int, stop: int) -> RowStates:
@@ -87,14 +100,24 @@ class Side:
         return states._replace(label=self.class_numbers[states.label])
 
 
+def _is_number(label: object) -> bool:
+    return type(label) in (int, float)
+
+
+def _spelling(label: object) -> str:
+    """Return the text by which a class is matched. That of 2.0 is that of 2."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
 def joint_classes(old: Side, new: Side) -> list[Any]:
     """Return the classes of both sides, sorted. If their types differ, all become text."""
     labels = [*old.classes, *new.classes]
-    return sorted(set(map(str, labels) if _label_types_differ(old, new) else labels))
+    return sorted(set(map(_spelling, labels) if _label_types_differ(old, new) else labels))
 
 
 def _label_types_differ(old: Side, new: Side) -> bool:
-    return len({type(label) for label in (*old.classes, *new.classes)}) > 1
+    labels = (*old.classes, *new.classes)
+    return len(set(map(type, labels))) > 1 and not all(map(_is_number, labels))
 
 
 def warn_of_sides(old: Side, new: Side) -> list[str]:
@@ -125,7 +148,7 @@ def _describe_ids(side: Side) -> str:
 
 def _warn_of_labels(old: Side, new: Side) -> str | None:
     examples = f"{old.classes[:2]!r:.80} against {new.classes[:2]!r:.80}"
-    if {*map(str, old.classes)}.isdisjoint(map(str, new.classes)):
+    if {*map(_spelling, old.classes)}.isdisjoint(map(_spelling, new.classes)):
         return (
             f"The old and the new result have no class in common ({examples}), so every labeled "
             "row has changed. If the classes were only renamed, spell them alike in the seeds."
