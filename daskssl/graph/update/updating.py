@@ -7,7 +7,6 @@ from daskssl.graph.handle import Graph
 from daskssl.graph.update.built.editing import update_built
 from daskssl.graph.update.imported import update_imported
 from daskssl.graph.update.removal import find_removed
-from daskssl.io.features.open import has_no_rows
 from daskssl.runtime.cluster import takes_client
 from daskssl.runtime.lifetime import RunOptions
 from daskssl.runtime.resources import find_resources
@@ -97,7 +96,7 @@ def update_store(path: Location, add: Any, remove: Any, options: RunOptions) -> 
         old = GraphStore.open(path)
         removal = find_removed(old, remove, find_resources(options.memory).budget)
         if old.manifest["source"]["kind"] == "features":
-            update_built(old, target, None if has_no_rows(add) else add, removal, options)
+            update_built(old, target, add, removal, options)
         else:
             update_imported(old, target, add, removal, options)
         return Graph(path)

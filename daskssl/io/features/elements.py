@@ -56,7 +56,8 @@ def from_selection(selection: Selection, *, transposed: bool = False) -> Feature
         return features
     index = obs.index()
     _require_length(element, "rows", features.shape[0], index)
-    features = replace(features, id_kind="text", chunks=partial(_chunks_with_ids, features, index))
+    chunks = partial(_chunks_with_ids, features, index)
+    features = replace(features, id_kind="text", ids_from_index=True, chunks=chunks)
     if var is None:
         return features
     _require_length(element, "columns", features.shape[1], var.index())

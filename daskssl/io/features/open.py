@@ -9,7 +9,7 @@ from daskssl.io.features import arrays
 from daskssl.io.features.comparable import warn_of_mismatch
 from daskssl.io.features.elements import open_matrix
 from daskssl.io.features.npy import NpyFile
-from daskssl.io.features.source import Features
+from daskssl.io.features.source import Features, NoRows
 from daskssl.io.features.stack import stack
 from daskssl.io.features.tables.open import from_tables
 from daskssl.io.features.tables.vectors import as_table_of_vectors
@@ -63,7 +63,7 @@ def _from_array(source: Source, budget: int) -> Features:
 
 def _from_several(name: str, sources: list[Source], budget: int) -> Features:
     """Open several inputs, each in whichever form it has, and stack them."""
-    sources = [source for source in sources if not _is_empty_shard(source)] or sources
+    sources = [source for source in sources if not has_no_rows(source)] or sources
     types = [source.single_type("an input of features") for source in sources]
     for source in sources:
         source.refuse(["max_bad_rows"], "a list of inputs that are not all files of one table")
@@ -77,12 +77,19 @@ def _from_several(name: str, sources: list[Source], budget: int) -> Features:
                 selections[number] = open_element(sources[number], "features")
 
     parts: list[Features] = []
-    for number, source in enumerate(sources, 1):
-        part = open_features(source, budget - sum(part.held_bytes for part in parts))
+    types_of_parts = []
+    for number, (source, node_type) in enumerate(zip(sources, types, strict=True), 1):
+        try:
+            part = open_features(source, budget - sum(part.held_bytes for part in parts))
+        except NoRows:
+            if not parts and number == len(sources):
+                raise
+            continue
+        types_of_parts.append(node_type)
         if not is_path(source.path):
             part = replace(part, name=f"input {number} ({part.name})")
         parts.append(part)
-    stacked = stack(name, parts, types)
+    stacked = stack(name, parts, types_of_parts)
     of_cells = [selection for selection in selections if selection and selection.obs]
     if len(of_cells) == len(parts) > 1 and stacked.read_bytes <= budget:
         return replace(stacked, warnings=(*stacked.warnings, *warn_of_mismatch(parts, of_cells)))
@@ -90,10 +97,13 @@ def _from_several(name: str, sources: list[Source], budget: int) -> Features:
 
 
 def has_no_rows(given: object) -> bool:
-    """Whether it is a matrix, a table or a ``.npy`` file without rows, which cannot be opened."""
+    """Whether it is a matrix, a table or a ``.npy`` file without rows, or a list of only such."""
     source = as_source(given)
+    if isinstance(source.path, list | tuple):
+        return all(map(has_no_rows, source.path))
     shape: tuple[int, ...] = getattr(source.path, "shape", ())
-    return (len(shape) == 2 and shape[0] == 0) or _is_empty_shard(source)
+    is_empty = len(shape) == 2 and isinstance(shape[0], int) and shape[0] == 0
+    return is_empty or _is_empty_shard(source)
 
 
 def _is_empty_shard(source: Source) -> bool:

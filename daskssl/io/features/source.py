@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskssl.errors import DataError
 from daskssl.io.source import Source
 from daskssl.io.tables.dialect import DialectReport
 from daskssl.io.tables.rejects import Rejects, write_rejects
@@ -16,6 +17,10 @@ SPARSE_ENTRY_BYTES = 12
 
 _SPARSE_ROW_OVERHEAD = 4
 """A sparse row counts as this many entries longer than the mean, for its offset and rounding."""
+
+
+class NoRows(DataError):
+    """Files of features have columns but no rows, as a day without any leaves them."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,8 @@ class Features:
     """No sparse row has more entries than this."""
     id_kind: str | None = None
     """The rows' ids are ``"text"`` or ``"integer"``. It is None if they have none."""
+    ids_from_index: bool = False
+    """The ids are an index that nobody has named or chosen, so they may merely count the rows."""
     rejects: TableRejects | None = None
     """Only a table can have bad rows."""
     warnings: tuple[str, ...] = ()

@@ -108,6 +108,7 @@ def _stack(
         entries=None if dense else sum(part.entries or 0 for part in parts),
         longest_row=max(part.longest_row for part in parts),
         id_kind=id_kind,
+        ids_from_index=any(part.ids_from_index for part in parts),
         warnings=tuple(warning for part in parts for warning in part.warnings),
         columns=columns,
         dialect=merge_dialects(part.dialect for part in parts),

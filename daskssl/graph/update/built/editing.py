@@ -17,6 +17,7 @@ from daskssl.graph.recipe import Recipe
 from daskssl.graph.search.stored import open_index
 from daskssl.graph.settings import Settings, read_settings, require_enough_rows
 from daskssl.graph.stages import prepare_rows
+from daskssl.graph.update.built.opening import open_added
 from daskssl.graph.update.built.planning import plan_for, with_kept_rows
 from daskssl.graph.update.built.report import (
     Work,
@@ -26,18 +27,13 @@ from daskssl.graph.update.built.report import (
 )
 from daskssl.graph.update.built.rows.by_content import hash_kept_rows
 from daskssl.graph.update.built.rows.by_id import Edit, edit_rows
-from daskssl.graph.update.built.rows.ids import require_ids
+from daskssl.graph.update.built.rows.ids import warn_of_missing_types
 from daskssl.graph.update.built.rows.merge import merge_rows
 from daskssl.graph.update.built.stages import Updater
 from daskssl.graph.update.removal import Removal
 from daskssl.graph.update.unchanged import republish
-from daskssl.io.elements.select import open_element
-from daskssl.io.features.comparable import warn_of_own_pca
-from daskssl.io.features.new_rows import open_new_rows
 from daskssl.io.features.source import Features
-from daskssl.io.features.stack import as_dense
 from daskssl.io.inputs import Inputs
-from daskssl.io.source import as_source
 from daskssl.runtime.lifetime import RunOptions, drafting, execute_run, publish
 from daskssl.runtime.resources import find_resources
 from daskssl.runtime.run import Run
@@ -59,14 +55,14 @@ def update_built(
             f"{store.path} keeps no features, so rows cannot find new neighbors. Build it again "
             "from all the rows, with a metric that has a name and without keep_features=False."
         )
-    if add is None and not len(removal.rows):
-        counts = {"added": 0, "replaced": 0, "removed": 0, "unknown_ids": removal.unknown}
-        republish(store, target, describe_no_update(store) | counts, removal.warnings)
-        return
     resources = find_resources(options.memory)
     kept = open_index(store).features
     inputs = Inputs.if_files(("features", add))
-    source = None if add is None else _open_added(add, store, kept, resources.budget)
+    source = open_added(add, store, kept, resources.budget)
+    if source is None and not len(removal.rows):
+        counts = {"added": 0, "replaced": 0, "removed": 0, "unknown_ids": removal.unknown}
+        republish(store, target, describe_no_update(store) | counts, removal.warnings)
+        return
     settings = read_settings(store.manifest["settings"])
     sizes = with_kept_rows(store, kept, measure_features(source) if source else None)
     require_enough_rows(KNN(1), sizes.n - len(removal.rows), "rows left")
@@ -86,20 +82,6 @@ def update_built(
         shared_paths=[target.lease.file, *(inputs.files[:1] if inputs else [])],
         progress=options.progress,
     )
-
-
-def _open_added(add: Any, store: GraphStore, kept: KeptFeatures, budget: int) -> Features:
-    """Open the rows to add, with the columns and the form of the kept ones."""
-    given = as_source(add)
-    source = open_new_rows(given, store.manifest, budget, overwrite=True)
-    require_ids(store, source)
-    of_pca = warn_of_own_pca(source, open_element(given, "features"))
-    if source.sparse and not kept.sparse:
-        source = as_dense(source)
-    elif kept.sparse and not source.sparse:
-        rows, width = source.shape
-        source = replace(source, entries=rows * width, longest_row=width)
-    return replace(source, warnings=(*source.warnings, *of_pca))
 
 
 @dataclass(frozen=True)
@@ -122,7 +104,8 @@ class _Editor:
             as_kept = replace(source, dtype=self.kept.dtype)
             with run.checking_inputs(self.inputs.require_unchanged if self.inputs else None):
                 added = scan(run, scratch, as_kept, self.kept.metric, sample_rows=0)
-        edit = edit_rows(run, scratch, store, added, self.removal.rows)
+        doubted = source.name if source and source.ids_from_index else None
+        edit = edit_rows(run, scratch, store, added, self.removal.rows, doubted)
         require_enough_rows(self.settings.edges, edit.rows - edit.left_out_rows, "rows left")
         warnings = [*self.removal.warnings, *self._warn_of_added(run, added, edit)]
         built, work = self._join_rows(Updater(run, draft, store), added, edit)
@@ -157,6 +140,8 @@ class _Editor:
             return []
         name = self.source.name
         warnings = warn_of_strangers(run, self.store, edit.changes, name)
+        if added.ids and edit.new_rows:
+            warnings += warn_of_missing_types(self.store, added, name)
         if not added.ids and added.fingerprint == self.store.manifest["source"].get("last_added"):
             warnings.append(
                 f"The last update added the same rows as {name} has. They have no ids, so they are "

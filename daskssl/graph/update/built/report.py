@@ -10,6 +10,7 @@ import scipy.sparse
 from daskssl.graph.features.sampling import stratified_sample
 from daskssl.graph.search.stored import OUTLYING, are_mostly_outlying, open_index
 from daskssl.graph.update.built.rows.changes import Changes
+from daskssl.kernels.jit import Array
 from daskssl.runtime.partition import offsets_of
 from daskssl.runtime.run import Run
 from daskssl.store.graph import GraphStore
@@ -17,6 +18,10 @@ from daskssl.store.manifest import Manifest
 
 _TESTED_ROWS = 32
 """This many fresh rows tell whether most are outlying."""
+_APART = 1.02
+"""A row lies apart if its nearest node is this many times as far as a node's k-th usually is."""
+_MOST_APART, _FEW_APART = 0.9, 10
+"""More than this share of the tested rows, and more than this many, do not lie apart by chance."""
 _SURE_ERRORS = 2
 """The recall is surely short of its target if it is so by this many standard errors."""
 _MOST_DRIFT = 1.0
@@ -88,24 +93,27 @@ def warn_of_strangers(run: Run, old: GraphStore, changes: Changes, name: str) ->
     """Warn if most fresh rows lie far from all old ones. Messages call their source `name`.
 
     Embeddings of another model do, since two models' axes have nothing to do with each other.
+    Where even neighbors are far apart, such rows lie only a little further, but all of them do.
     """
     if not changes.fresh_rows or not old.manifest["radius"]:
         return []
-    task = partial(_count_outlying, old, changes)
+    task = partial(_measure_nearest, old, changes)
     count = min(_TESTED_ROWS, changes.fresh_rows)
-    (outlying,) = run.map("match", task, [count], progress_range=(1, 1))
-    if not are_mostly_outlying(outlying, count):
+    (distances,) = run.map("match", task, [count], progress_range=(1, 1))
+    outlying = int(np.sum(distances > OUTLYING * old.manifest["radius"]))
+    apart = int(np.sum(distances > _APART * old.manifest["radius"]))
+    if not (are_mostly_outlying(outlying, count) or apart > max(_FEW_APART, _MOST_APART * count)):
         return []
     return [
-        f"{outlying} of {count} sampled new rows of {name} lie further from every old row than "
+        f"{apart} of {count} sampled new rows of {name} lie further from every old row than "
         "rows do from their neighbors, so few labels will reach them. Unless they are a new kind "
         "of data, they come from another embedding model or were scaled otherwise. If so, remove "
         "them, or make all features anew and build the graph again."
     ]
 
 
-def _count_outlying(old: GraphStore, changes: Changes, count: int) -> int:
-    """Return how many of `count` sampled fresh rows are outlying."""
+def _measure_nearest(old: GraphStore, changes: Changes, count: int) -> Array:
+    """Return how far each of `count` sampled fresh rows is from its nearest old one."""
     index = open_index(old)
     cuts = offsets_of(changes.fresh_by_chunk)
     sample = stratified_sample(count, changes.fresh_rows, seed=5)
@@ -115,4 +123,4 @@ def _count_outlying(old: GraphStore, changes: Changes, count: int) -> int:
         if len(rows)
     ]
     x = scipy.sparse.vstack(parts, "csr") if index.metric.sparse else np.concatenate(parts)
-    return int(np.sum(index.query(x, 1).distances[:, 0] > OUTLYING * old.manifest["radius"]))
+    return np.asarray(index.query(x, 1).distances[:, 0])

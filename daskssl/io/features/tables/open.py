@@ -5,6 +5,7 @@ before the work can be planned, so a task first surveys each file. That parses t
 read twice, but needs only the footer of a Parquet file.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from daskssl.errors import DataError
-from daskssl.io.features.source import Features, Part, TableRejects
+from daskssl.io.features.source import Features, NoRows, Part, TableRejects
 from daskssl.io.features.tables import vectors
 from daskssl.io.features.tables.columns import Columns, choose_columns, is_header
 from daskssl.io.features.tables.rows import FirstTable, RowReader
@@ -41,6 +42,9 @@ _PARSING_BYTES = 60 * 10**6
 
 _SMALL_TABLE_VALUES = 2**20
 """Reading this many values once more, to look for a row of totals, takes no noticeable time."""
+
+_INDEX_NAMES = r"|__index_level_\d+__|Unnamed: 0(\.\d+)?|index|level_0"
+"""An index without a name has one of these once it is saved."""
 
 _MOST_FILE_WARNINGS = 5
 """A fault that all files share is not reported for each of them."""
@@ -117,12 +121,20 @@ def from_tables(source: Source, budget: int, *, overwrite: bool = False) -> Feat
         read_bytes=tables.read_bytes,
         in_driver=is_frame(source.path) and not tables.is_lazy,
         id_kind=id_kind,
+        ids_from_index=source.id is None and _is_unnamed_index(first, columns.id),
         rejects=TableRejects(source, rejects),
         warnings=(*columns.warnings, *warnings[:_MOST_FILE_WARNINGS]),
         columns=tuple(feature_names),
         dialect=merge_dialects([found.dialect for found in surveys]),
         parts=tuple(map(Part, map(str, tables.paths), streams.table_starts.tolist())),
     )
+
+
+def _is_unnamed_index(table: Table, column: int | None) -> bool:
+    """Whether a column is an index that pandas or R has saved, and has no name of its own."""
+    if column is None or column not in table.index:
+        return False
+    return re.fullmatch(_INDEX_NAMES, table.names[column]) is not None
 
 
 def _find_tables(source: Source) -> _Tables:
@@ -136,11 +148,14 @@ def _find_tables(source: Source) -> _Tables:
     paths = find_files(source.path, "features")
     name = name_of(paths, source.path)
     files = [partial(_open_file, path, source) for path in paths]
+    all_have_columns = True
     for open_file in files:
         table = open_file()
         if table.head.size:
             return _Tables(name, table, files, paths)
-    raise DataError(f"{name} is empty. Give a table with one row a line.")
+        all_have_columns &= bool(table.header)
+    error = NoRows if all_have_columns else DataError
+    raise error(f"{name} is empty. Give a table with one row a line.")
 
 
 def _open_file(path: Location, source: Source) -> Table:

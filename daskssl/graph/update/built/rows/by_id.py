@@ -52,11 +52,15 @@ def edit_rows(
     store: GraphStore,
     added: ScannedFeatures | None,
     removed_rows: Array,
+    doubted: str | None,
 ) -> Edit:
-    """Take the ascending `removed_rows` out of a graph's rows, and put the `added` ones in."""
+    """Take the ascending `removed_rows` out of a graph's rows, and put the `added` ones in.
+
+    `doubted` is the name of the added input, if its ids may merely count its rows.
+    """
     removed = ArrayDataset(scratch, "removed-rows")
     removed.broadcast(removed_rows)
-    lookup = look_up(run, store, added, removed)
+    lookup = look_up(run, store, added, removed, doubted)
     new_rows = sum(lookup.new_by_chunk)
     first_new_rows = store.graph.nodes - len(removed_rows) + offsets_of(lookup.new_by_chunk)
 

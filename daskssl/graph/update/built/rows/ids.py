@@ -18,7 +18,7 @@ from daskssl.graph.assemble.segments import Segment
 from daskssl.graph.assemble.write import NodeIds
 from daskssl.graph.features.scan import ScannedFeatures
 from daskssl.io.features.source import Features
-from daskssl.io.ids import as_text, find_rows, from_names, read_ids, to_names
+from daskssl.io.ids import advise_on_types, as_text, find_rows, from_names, read_ids, to_names
 from daskssl.io.tables.values import matches
 from daskssl.kernels.ingest.names import Names
 from daskssl.kernels.jit import Array
@@ -27,8 +27,10 @@ from daskssl.runtime.run import Run
 from daskssl.runtime.scratch.dataset import ArrayDataset, Dataset
 from daskssl.store.graph import GraphStore
 
-_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
-"""Such a text is the same again once it has been an int64."""
+_INTEGER = r"^(0|-?[1-9]\d{0,18})$"
+"""Such a text is the same again once it has been an int64, if it is within that range."""
+_LARGEST_ID = 2**63 - 1
+_TYPED_EXAMPLES = 5
 
 
 def next_id_of(store: GraphStore) -> int | None:
@@ -67,14 +69,21 @@ class Lookup:
 
 
 def look_up(
-    run: Run, store: GraphStore, added: ScannedFeatures | None, removed: ArrayDataset
+    run: Run,
+    store: GraphStore,
+    added: ScannedFeatures | None,
+    removed: ArrayDataset,
+    doubted: str | None,
 ) -> Lookup:
-    """Find the ids of the `added` rows among those of the graph that are not `removed`."""
+    """Find the ids of the `added` rows among those of the graph that are not `removed`.
+
+    `doubted` is the name of the added input, if its ids may merely count its rows.
+    """
     old_rows = ArrayDataset(removed.scratch, "replaced-rows")
     new_names = Dataset(removed.scratch, "added-names", Names)
     found = []
     if added:
-        task = partial(_look_up_chunk, store, added, removed, old_rows, new_names)
+        task = partial(_look_up_chunk, store, added, removed, doubted, old_rows, new_names)
         found = run.map("match", task, added.chunks, progress_range=(0, 0.2))
     return Lookup(
         old_rows,
@@ -88,6 +97,7 @@ def _look_up_chunk(
     store: GraphStore,
     added: ScannedFeatures,
     removed: ArrayDataset,
+    doubted: str | None,
     rows_output: ArrayDataset,
     names_output: Dataset[Names],
     chunk: int,
@@ -97,7 +107,7 @@ def _look_up_chunk(
     Returns the number of the latter, and the largest id that is an integer.
     """
     texts = _read_added_ids(store, added, chunk)
-    is_integer = np.asarray(matches(texts, _INTEGER))
+    is_integer = _spell_integers(texts)
     if added.ids and added.ids.kind == "integer":
         is_integer = np.ones(len(texts), bool)
     if _has_integer_ids(store) and not is_integer.all():
@@ -113,9 +123,48 @@ def _look_up_chunk(
     else:
         rows = find_rows(store.graph.ids, texts)
     rows[np.isin(rows, removed.read())] = -1
+    if doubted and is_integer.all():
+        first_row = sum(added.chunk_rows[:chunk]) + sum(added.left_out_rows[:chunk])
+        _refuse_counted_ids(store, doubted, numbers, first_row, rows >= 0)
     rows_output.write(chunk, rows)
     names_output.write(chunk, _stored_form(texts.filter(rows < 0)))
     return int(np.sum(rows < 0)), int(numbers.max(initial=-1))
+
+
+def _spell_integers(texts: pa.Array) -> Array:
+    """Flag the texts that are the usual spelling of an int64."""
+    digits = pc.utf8_lpad(pc.utf8_ltrim(texts, "-"), len(str(_LARGEST_ID)), "0")
+    fits = pc.less_equal(digits, str(_LARGEST_ID)).to_numpy(zero_copy_only=False)
+    return np.asarray(matches(texts, _INTEGER) & fits)
+
+
+def _refuse_counted_ids(
+    store: GraphStore, name: str, numbers: Array, first_row: int, replaces: Array
+) -> None:
+    """Refuse to replace rows by the `numbers` of an unnamed index, if it may be a batch's own.
+
+    It may if it counts from 0 or 1, and in any case if the graph goes by its row numbers.
+    """
+    offsets = numbers - np.arange(first_row, first_row + len(numbers))
+    counts_rows = (offsets == 0).all() or (offsets == 1).all()
+    is_numbered = next_id_of(store) is not None
+    if not (replaces.any() and (counts_rows or is_numbered)):
+        return
+    as_new = "drop the index, or pass id=False (--id-column none)"
+    if not is_numbered:
+        as_new = "give them ids that the graph lacks"
+    raise DataError(
+        f"{name} would replace the rows {numbers[replaces][:3].tolist()} of {store.path}, going by "
+        f"an index that may merely count its own rows. If they are new rows, {as_new}. To replace "
+        "rows, put their ids in a column named id, or list them in remove (--remove) as well."
+    )
+
+
+def warn_of_missing_types(store: GraphStore, added: ScannedFeatures, name: str) -> list[str]:
+    """Warn if the graph has some of the first added ids, but with a type before them."""
+    examples = _read_added_ids(store, added, 0)[:_TYPED_EXAMPLES].to_pylist()
+    advice = advise_on_types(store.graph.ids, examples)
+    return [f"The rows of {name} were added as new ones. {advice}."] if advice else []
 
 
 def _read_added_ids(store: GraphStore, added: ScannedFeatures, chunk: int) -> pa.Array:
@@ -123,7 +172,13 @@ def _read_added_ids(store: GraphStore, added: ScannedFeatures, chunk: int) -> pa
     if added.ids:
         ends, data = added.ids.ends[chunk], added.ids.data[chunk]
         return from_names(Names(ends.ref.read(added.scratch), data.ref.read(added.scratch)))
-    cuts = offsets_of(np.add(added.chunk_rows, added.left_out_rows)) + (next_id_of(store) or 0)
+    next_id = next_id_of(store) or 0
+    if next_id + added.all_rows > _LARGEST_ID:
+        raise DataError(
+            f"The ids of {store.path} reach {next_id - 1}, so no numbers are left for rows without "
+            "ids. Give a table with a column of ids."
+        )
+    cuts = offsets_of(np.add(added.chunk_rows, added.left_out_rows)) + next_id
     return as_text(pa.array(np.arange(cuts[chunk], cuts[chunk + 1])))
 
 
