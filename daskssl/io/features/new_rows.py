@@ -1,5 +1,7 @@
 """Opens rows that are to go with those of a stored graph."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from daskssl.errors import DataError
@@ -9,6 +11,7 @@ from daskssl.io.features.source import Features
 from daskssl.io.features.stack import with_columns
 from daskssl.io.several import is_list_of_inputs
 from daskssl.io.source import Source
+from daskssl.io.tables.table import plain_name
 from daskssl.store.manifest import Manifest
 
 
@@ -22,7 +25,10 @@ def open_new_rows(given: Source, manifest: Manifest, budget: int, *, overwrite: 
     if names and source.columns and list(source.columns) != names:
         missing = [name for name in names if name not in source.columns]
         is_anndata = open_element(given, "features") is not None
-        if not missing and (is_anndata or is_list_of_inputs(given.path)):
+        is_one_table = not (is_anndata or is_list_of_inputs(given.path))
+        if is_one_table and _has_once_in_any_case(source.columns, names):
+            missing = []
+        if not missing and not is_one_table:
             source = with_columns(source, names)
         elif is_anndata:
             raise DataError(
@@ -44,3 +50,10 @@ def open_new_rows(given: Source, manifest: Manifest, budget: int, *, overwrite: 
             "Give the same columns in the same order (--select)."
         )
     return source
+
+
+def _has_once_in_any_case(columns: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether each name stands for a column of its own, if letter case does not count."""
+    counts = Counter(map(plain_name, columns))
+    wanted = set(map(plain_name, names))
+    return len(wanted) == len(names) and all(counts[name] == 1 for name in wanted)

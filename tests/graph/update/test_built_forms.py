@@ -96,3 +96,9 @@ def test_another_model_is_noticed_where_even_neighbors_are_far_apart(build):
     assert not daskssl.update_graph(build(x[:1000]), add=x[1000:]).report["warnings"]
     with pytest.warns(UserWarning, match="another embedding model"):
         daskssl.update_graph(build(x[:1000]), add=x[1000:, ::-1])
+
+
+def test_a_header_may_be_in_another_letter_case(build):
+    rows = table(range(100, 110), X[100:]).rename(columns=str.upper).iloc[:, ::-1]
+    graph = daskssl.update_graph(build(table(range(100), X[:100])), add=rows)
+    assert_same_weights(graph, knn_graph(X, 12))

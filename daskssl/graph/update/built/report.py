@@ -20,7 +20,7 @@ _TESTED_ROWS = 32
 """This many fresh rows tell whether most are outlying."""
 _APART = 1.02
 """A row lies apart if its nearest node is this many times as far as a node's k-th usually is."""
-_MOST_APART, _FEW_APART = 0.9, 10
+_MOST_APART, _FEW_APART = 0.95, 10
 """More than this share of the tested rows, and more than this many, do not lie apart by chance."""
 _SURE_ERRORS = 2
 """The recall is surely short of its target if it is so by this many standard errors."""
