@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from daskssl.labeling.options import Checks
     from daskssl.labeling.planning import PlannedLabeling
     from daskssl.labeling.result import Result
-    from daskssl.labeling.selection.realignment import starting_from
     from daskssl.options.labeling import LabelRequest
 
 
@@ -43,6 +42,7 @@ def label(
     from daskssl.jobs.cache_keys import command_key
     from daskssl.labeling.result import result_store
     from daskssl.labeling.running import require_converged
+    from daskssl.labeling.selection.realignment import starting_from
     from daskssl.labeling.tables import TableOptions, require_room_to_list
     from daskssl.options.labeling import LabelRequest
 
