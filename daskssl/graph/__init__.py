@@ -14,11 +14,12 @@ is its place in the `Layout`, and is what "position" means in features/, search/
 matching/. Its *stored position* is its place in the finished graph, and is what "position" means in
 assemble/ and to the solver. `edges.weights.weigh_edges` translates from the one to the other.
 
-- `build` has `build_graph`, and the order of its stages. Start reading there.
+- `build` has `build_graph`, and `stages` the order of its stages. Start reading there.
   `build_report` makes the manifest and the warnings from what they found.
+- `update` changes a stored graph, and redoes only a part of those stages.
 - `copies` sets repeated rows aside for the search where they are many, and puts them back.
 - `options` has the classes and names that users choose from, `settings` checks their combination,
-  and `metrics` has the distances.
+  `recipe` adds the metric and the index that follow from them, and `metrics` has the distances.
 - `handle` has `Graph`, by which users hold a store, and `export` turns one into a Dask array.
   `streaming` reads one from end to end.
 """

@@ -15,5 +15,6 @@ takes `ExactIndex` if its settings allow no other. `stored` opens a finished gra
                 compare                                  to the kernels, under any metric
 
 `range_search` finds what lies within a limit of some rows. It serves precomputed distances, and
-ε-graphs and b-matching call it directly. A position here is always a search position.
+ε-graphs and b-matching call it directly. `reach` lets an exact search of a few rows skip IVF lists,
+and `kept_lists` stores the neighbor lists for updates. A position here is always a search position.
 """
