@@ -102,3 +102,11 @@ def test_a_header_may_be_in_another_letter_case(build):
     rows = table(range(100, 110), X[100:]).rename(columns=str.upper).iloc[:, ::-1]
     graph = daskssl.update_graph(build(table(range(100), X[:100])), add=rows)
     assert_same_weights(graph, knn_graph(X, 12))
+
+
+def test_ties_fall_as_in_a_build_once_the_first_of_some_copies_is_removed(build):
+    far = 100 + np.arange(400) ** 1.5
+    x = np.array([-10, 10, 11, 0, *[-10] * 600, *far], "f4")[:, None]
+    graph = daskssl.update_graph(build(x, k=1), remove=[0])
+    assert not graph.report["update"]["rebuilt"]
+    assert_same_weights(graph, build(x[1:], k=1).to_scipy().toarray())

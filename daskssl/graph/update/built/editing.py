@@ -169,7 +169,8 @@ class _Editor:
         scanned = merge_rows(
             run, store, kept, edit, nodes, recipe.count_sampled(edit.rows, run.plan)
         )
-        built, work, _ = updater.from_all_rows(prepare_rows(run, recipe, scanned))
+        prepared = prepare_rows(run, recipe, scanned)
+        built, work, _ = updater.from_all_rows(prepared, changes.row_of_kept)
         return built, work
 
     def _describe_nodes(self, added: ScannedFeatures | None, edit: Edit) -> Nodes:

@@ -27,6 +27,7 @@ from daskssl.graph.update.built.rows.by_content import match_rows
 from daskssl.graph.update.built.rows.changes import Changes
 from daskssl.graph.update.built.rows.splice import splice_rows
 from daskssl.runtime.run import Run
+from daskssl.runtime.scratch.dataset import ArrayDataset
 from daskssl.store.graph import GraphStore
 from daskssl.store.manifest import Draft
 
@@ -47,13 +48,15 @@ class Updater:
     draft: Draft
     old: GraphStore
 
-    def from_all_rows(self, prepared: Prepared) -> tuple[BuildOutcome, Work, Changes | None]:
+    def from_all_rows(
+        self, prepared: Prepared, by_id: ArrayDataset | None = None
+    ) -> tuple[BuildOutcome, Work, Changes | None]:
         """Make the graph of the `prepared` rows, and search only where they differ from the old."""
         recipe, scanned = prepared.recipe, prepared.scanned
         changes = None
         reason = self.obstacle(recipe, scanned.nodes)
         if reason is None:
-            changes = match_rows(self.run, open_index(self.old).features, scanned)
+            changes = match_rows(self.run, open_index(self.old).features, scanned, by_id)
             reason = self.excess(changes)
         if reason or changes is None:
             built = build_afresh(self.run, self.draft, prepared)

@@ -74,8 +74,14 @@ def _hash_groups(
     return sum(map(len, hashes)), zero_rows
 
 
-def match_rows(run: Run, kept: KeptFeatures, scanned: ScannedFeatures) -> Changes:
-    """Return how the `scanned` rows differ from the `kept` ones."""
+def match_rows(
+    run: Run, kept: KeptFeatures, scanned: ScannedFeatures, by_id: ArrayDataset | None
+) -> Changes:
+    """Return how the `scanned` rows differ from the `kept` ones.
+
+    `by_id` has each kept row's new number, if that is known. An equal row elsewhere is then no
+    match, since ties between neighbors go by the row numbers.
+    """
     scratch = scanned.scratch
     old, _ = hash_kept_rows(run, kept, RowHashes(ArrayDataset(scratch, "kept-hashes"), []))
     old_parts = range(len(old.part_rows))
@@ -87,7 +93,8 @@ def match_rows(run: Run, kept: KeptFeatures, scanned: ScannedFeatures) -> Change
     step(partial(_scatter_kept, old, of_kept), old_parts)
     step(partial(_scatter_input, scanned, of_input), scanned.chunks)
     matches = Dataset(scratch, "matches", _Matches)
-    staying = sum(step(partial(_match_partition, kept, of_kept, of_input, matches), partitions))
+    match = partial(_match_partition, kept, by_id, of_kept, of_input, matches)
+    staying = sum(step(match, partitions))
     for shuffle in (of_kept, of_input):
         shuffle.drop()
     old.dataset.drop(old_parts)
@@ -121,6 +128,7 @@ def _scatter_input(scanned: ScannedFeatures, shuffle: Shuffle[_Hashed], chunk: i
 
 def _match_partition(
     kept: KeptFeatures,
+    by_id: ArrayDataset | None,
     of_kept: Shuffle[_Hashed],
     of_input: Shuffle[_Hashed],
     output: Dataset[_Matches],
@@ -141,6 +149,9 @@ def _match_partition(
         assume_unique=True,
         return_indices=True,
     )
+    if by_id:
+        is_same_row = by_id.read()[old.places[old_ends]] == new.places[new_ends]
+        old_ends, new_ends = old_ends[is_same_row], new_ends[is_same_row]
     output.write(partition, _Matches(old.places[old_ends], new.places[new_ends]))
     return len(old_ends)
 
