@@ -85,7 +85,7 @@ def measure(name: str, folder: Path, nodes: int) -> tuple[float, Counter[str]]:
 def name_of(function: Any) -> str:
     """Return the name of a task's function, from within its wrappers."""
     while hasattr(function, "func"):
-        function = function.args[0] if function.func.__name__ == "call_and_trim" else function.func
+        function = function.args[1] if function.func.__name__ == "call_and_trim" else function.func
     return str(getattr(function, "__name__", function))
 
 

@@ -114,7 +114,10 @@ class Run:
             to_do = {i: item for i, item in enumerate(items) if i not in step.results}
             if to_do:
                 self._save_resident()  # These tasks may read any block, and so do it from files.
-                executor.run(Batch(stage, partial(call_and_trim, task), to_do), on_result)
+                # The running tasks may each add what they hold, and as much again to the cache.
+                harmless_bytes = 0 if self.on_cluster else self.plan.budget - 2 * self.plan.need
+                trimming_task = partial(call_and_trim, harmless_bytes, task)
+                executor.run(Batch(stage, trimming_task, to_do), on_result)
         return step.results_in_order()
 
     def steps(self, stage: str, shares: Sequence[float]) -> "Steps":

@@ -63,9 +63,13 @@ def _dasks_trim_threshold() -> int | None:
     return int(threshold) if is_dasks else None
 
 
-def call_and_trim(function: Callable[..., T], *args: Any) -> T:
-    """Return ``function(*args)``, and hand back the memory that the call freed."""
+def call_and_trim(harmless_bytes: int, function: Callable[..., T], *args: Any) -> T:
+    """Return ``function(*args)``, and hand back the memory that the call freed.
+
+    A process of under `harmless_bytes` keeps it, which spares the next call its page faults.
+    """
     try:
         return function(*args)
     finally:
-        trim_heap()
+        if psutil.Process().memory_info().rss >= harmless_bytes:
+            trim_heap()
