@@ -24,7 +24,7 @@ from daskssl.graph.copies.crowding import copies_crowd_neighbors
 from daskssl.graph.copies.distinct import Originals, set_copies_aside
 from daskssl.graph.copies.expand import expand_copies
 from daskssl.graph.edges.rules import select_edges
-from daskssl.graph.edges.selection import NeighborSearch
+from daskssl.graph.edges.selection import NeighborSearch, Selection
 from daskssl.graph.edges.weights import weigh_edges
 from daskssl.graph.features.dominance import DominantColumn, find_dominant_column
 from daskssl.graph.features.in_place import InPlaceLayout
@@ -122,24 +122,14 @@ def join_rows(
 ) -> BuildOutcome:
     """Select and weigh the edges, starting from what `search` finds, and write the graph."""
     settings = recipe.settings
-    layout, locality_cuts, further_arrays = laid_out
-    scratch = layout.scratch
+    layout, _, further_arrays = laid_out
     selection = select_edges(run, layout, settings.edges, search)
     lists = selection.neighbor_lists
     if lists and settings.stores_features and isinstance(settings.edges, KNN):
         further_arrays = further_arrays | keep_lists(run, draft, layout, lists, settings.edges.k)
 
-    # Settle the order of the nodes, and weigh the edges into that order.
-    read_neighbors = lists.read if lists and not recipe.in_place else None
-    stored_positions, order = reorder_near_copies(
-        run, scratch, layout.block_starts, locality_cuts, layout.read_row_numbers, read_neighbors
-    )
-    block_cuts = cut_by_rows(nodes.rows, run.plan.rows)
-    edges = EdgeShuffle.create(scratch, block_cuts, len(selection.parts))
-    weighed = weigh_edges(run, layout, selection, settings.weights, stored_positions, edges)
-    # The other rules give each edge in both directions, whose weights differ only under LLR.
-    combine = settings.edges.symmetrize if isinstance(settings.edges, KNN) else "mean"
-    matrix: RowBlocks = symmetrize(run, edges, weighed.sent, combine)
+    with draft.syncing_meanwhile():
+        matrix, order, sigma = _make_matrix(run, recipe, nodes, laid_out, selection)
 
     # Rows that took no part in the search come last, without edges. Copies follow their originals.
     row_numbers = order.row_numbers + nodes.left_out
@@ -151,4 +141,24 @@ def join_rows(
         further_arrays = further_arrays | copy_arrays
     graph, counts = store_graph(run, draft, matrix, order, nodes.ids)
     copies = originals.copies if originals else 0
-    return BuildOutcome(graph, counts, further_arrays, nodes, selection, weighed.sigma, copies)
+    return BuildOutcome(graph, counts, further_arrays, nodes, selection, sigma, copies)
+
+
+def _make_matrix(
+    run: Run, recipe: Recipe, nodes: Nodes, laid_out: LaidOut, selection: Selection
+) -> tuple[RowBlocks, NodeOrder, float | None]:
+    """Settle the order of the nodes, weigh the edges into it, and symmetrize them. Also give σ."""
+    settings = recipe.settings
+    layout, locality_cuts, _ = laid_out
+    scratch = layout.scratch
+    lists = selection.neighbor_lists
+    read_neighbors = lists.read if lists and not recipe.in_place else None
+    stored_positions, order = reorder_near_copies(
+        run, scratch, layout.block_starts, locality_cuts, layout.read_row_numbers, read_neighbors
+    )
+    block_cuts = cut_by_rows(nodes.rows, run.plan.rows)
+    edges = EdgeShuffle.create(scratch, block_cuts, len(selection.parts))
+    weighed = weigh_edges(run, layout, selection, settings.weights, stored_positions, edges)
+    # The other rules give each edge in both directions, whose weights differ only under LLR.
+    combine = settings.edges.symmetrize if isinstance(settings.edges, KNN) else "mean"
+    return symmetrize(run, edges, weighed.sent, combine), order, weighed.sigma

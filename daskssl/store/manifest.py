@@ -9,6 +9,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -258,6 +259,17 @@ class Draft:
         write_bytes(target.path / "zarr.json", metadata, durable=True)
         if target.tidy:
             target.clear()
+
+    @contextmanager
+    def syncing_meanwhile(self) -> Iterator[None]:
+        """Bring what is written so far onto the disk during a block that writes nothing here.
+
+        The commit then has less to wait for.
+        """
+        with ThreadPoolExecutor(1) as pool:
+            synced = pool.submit(self._sync_files)
+            yield
+            synced.result()
 
     def _sync_files(self) -> None:
         """Bring a local generation onto the disk, without what killed tasks left in it."""

@@ -82,3 +82,4 @@ def _write_chunks(scratch: Scratch, copy: _Copy) -> None:
         overlap = segment.read_unshifted(scratch)[start - offset : stop - offset]
         np.add(overlap, segment.shift, out=values[start - copy.start : stop - copy.start])
     array.write(copy.start, values)
+    array.start_sync(copy.start, copy.stop)  # The disk works during the next steps.
