@@ -175,12 +175,25 @@ class StoredArray:
 
     def take(self, rows: Array) -> Array:
         """Return the given rows, reading each chunk that has any of them once."""
+        if np.all(rows[:-1] <= rows[1:]):
+            return self._take_ascending(rows)
         out = np.empty((len(rows), *self.shape[1:]), self.dtype)
         order = np.argsort(rows)
         chunks, firsts = np.unique(rows[order] // self.chunk_rows, return_index=True)
         # Without any rows there is no chunk, but still one empty group.
         for chunk, group in zip(chunks.tolist(), np.split(order, firsts[1:]), strict=False):
             out[group] = self.read_chunk(chunk)[rows[group] % self.chunk_rows]
+        return out
+
+    def _take_ascending(self, rows: Array) -> Array:
+        """Do the same without sorting or scattering."""
+        out = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        cuts = rows.searchsorted(np.arange(self.chunk_count + 1) * self.chunk_rows)
+        for chunk in np.flatnonzero(np.diff(cuts)).tolist():
+            some = slice(cuts[chunk], cuts[chunk + 1])
+            within_chunk = rows[some] - chunk * self.chunk_rows
+            # The mode spares NumPy a buffer. No row is out of range.
+            self.read_chunk(chunk).take(within_chunk, axis=0, out=out[some], mode="clip")
         return out
 
     def find(self, values: Array) -> Array:

@@ -108,3 +108,11 @@ class Costs:
         """Return the cost of `more` joins after so many are `done`."""
         shares = (_LATER_JOIN_SHARE if join else 1 for join in range(done, done + more))
         return (self.first_join or 0) * sum(shares) + more * self.gathering
+
+
+def cost_of_exact_probe(layout: Layout, *, by_codes: bool) -> float:
+    """Return the cost of comparing a row with an IVF list as exact search does, as in an update."""
+    width = layout.metric.width
+    is_filtered = by_codes and width >= LEAST_FILTERED_WIDTH
+    pair = _FILTERED_PAIR.at(width) if is_filtered else _FLOAT_PAIR.at(width * layout.metric.cost)
+    return layout.rows / layout.ivf_list_count * pair

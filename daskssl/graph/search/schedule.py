@@ -65,9 +65,14 @@ class Schedule:
         """Whether the next step is a join, rather than probes."""
         return self.count.done == self.count.probes
 
+    @property
+    def cost(self) -> float:
+        """The cost for each row of all steps, past and planned."""
+        return self._spent + self._plan.cost
+
     def beats_exact_search(self) -> bool:
-        """Return whether all steps, past and planned, cost less than exact search."""
-        return self._spent + self._plan.cost < self._costs.exact
+        """Return whether all those steps cost less than exact search."""
+        return self.cost < self._costs.exact
 
     def probes_without_joins(self) -> int:
         """Return how many probes would have reached the target by themselves."""

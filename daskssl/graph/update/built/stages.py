@@ -33,10 +33,6 @@ from daskssl.store.manifest import Draft
 
 _MOST_SHARE = 1 / 3
 """If more of the rows than this have changed, or are to be searched, a build is about as quick."""
-_MOST_PROBES_SHARE = 0.9
-"""That is also so if the searchers need this share of the probes that all rows would."""
-_MOST_PROBED_SHARE = 1 / 4
-"""Searchers that would probe more of the IVF lists than this search exactly."""
 _TOO_MANY_CHANGES = "So much has changed that searching all rows is quicker."
 
 
@@ -148,11 +144,9 @@ class Updater:
         ranker = self._ranker(layout.metric.scale)
         tuning = tune_probes(run, layout, carried, k, index.recall, by_codes=ranker.by_codes)
         probes = tuning.probes
-        if searchers * probes > _MOST_PROBES_SHARE * layout.rows * tuning.probes_of_all:
+        if not tuning.pays:
             return None
-        probes_most = probes > _MOST_PROBED_SHARE * layout.ivf_list_count
-        probing = None if probes_most else Probing(probes, ranker, tuning.shortlist)
-        lists = complete_lists(run, layout, carried, k, probing)
+        lists = complete_lists(run, layout, carried, k, Probing(probes, ranker, tuning.shortlist))
         missed = measure_misses(run, layout, lists, tuning)
         report = SearchReport(
             "approximate",

@@ -104,8 +104,8 @@ def _carry_block(
     """Write one block's lists, and return how many of its rows are to be searched."""
     positions = kept_positions.read(block)
     is_fresh = positions == NOWHERE
-    # A fresh row borrows a nearby row's list, which is emptied below. That saves a copy of all.
-    positions = np.where(is_fresh, max(0, positions.max()), positions)
+    # A fresh row borrows the list of a row before it, so that the positions still ascend.
+    positions = np.where(is_fresh, np.maximum.accumulate(positions).clip(0), positions)
     keys = key_of_kept.read().take(kept.neighbors.take(positions))
     distances = kept.distances.take(positions)
     keys[is_fresh] = NOBODY

@@ -13,13 +13,16 @@ import numpy as np
 from daskssl.graph.features.layout import Layout
 from daskssl.graph.features.sampling import stratified_sample
 from daskssl.graph.search.codes.encoder import Encoder, has_codes
+from daskssl.graph.search.costs import Costs, cost_of_exact_probe
 from daskssl.graph.search.ivf import LEAST_QUERY_PROBES
-from daskssl.graph.search.probe_count import LEAST_PROBES, last_needed, measure_curve
+from daskssl.graph.search.probe_count import last_needed, measure_curve
 from daskssl.graph.search.recall import RecallSample, search_sample
+from daskssl.graph.search.schedule import Schedule
 from daskssl.graph.update.built.neighbors.carry import Carried
 from daskssl.kernels.jit import Array
 from daskssl.kernels.search.neighbors import NeighborLists
 from daskssl.plan.build import count_recall_rows
+from daskssl.plan.codes import candidate_lengths
 from daskssl.runtime.partition import offsets_of
 from daskssl.runtime.run import Run
 from daskssl.runtime.scratch.dataset import Dataset
@@ -32,6 +35,8 @@ _AIMED_MISSES = 0.75
 """The probes aim at this share of the misses that the target allows, as a build's do."""
 _SHORTLIST_LOSS = 1 / 8
 """A shortlist may use up this share of those misses."""
+_BUILD_OVERHEAD = 1.5
+"""A build's sample and its measuring raise the cost of its probes and joins by this factor."""
 _SEARCHERS_PER_SHORTLIST = 3
 """Making a shortlist costs as much as ranking all lists for one row, so it must serve this many."""
 
@@ -47,8 +52,8 @@ class Tuning:
     """A searcher needs this many probes."""
     shortlist: int | None
     """It may choose those among so many IVF lists, if shortlists are worth making."""
-    probes_of_all: int
-    """If all rows searched, each would need this many."""
+    pays: bool
+    """Whether those probes should be quicker than a build's search of all rows."""
 
 
 def tune_probes(
@@ -78,14 +83,19 @@ def tune_probes(
     ranks, list_ranks = from_searchers(curve.ranks), from_searchers(curve.list_ranks)
     lists = layout.ivf_list_count
     shortlist = None
-    if by_codes and sum(carried.searchers_by_block) > _SEARCHERS_PER_SHORTLIST * lists:
+    searcher_count = sum(carried.searchers_by_block)
+    if by_codes and searcher_count > _SEARCHERS_PER_SHORTLIST * lists:
         shortlist = int(last_needed(list_ranks, _SHORTLIST_LOSS * misses)) + 1
         ranks = np.where(list_ranks < shortlist, ranks, lists)
     probes = min(lists, max(LEAST_QUERY_PROBES, int(last_needed(ranks, misses)) + 1))
     if shortlist:
         shortlist = min(lists, max(shortlist, 2 * probes))
-    probes_of_all = last_needed(curve.ranks[: len(others)].min(axis=2), misses) + 1
-    return Tuning(sample, checking, probes, shortlist, max(LEAST_PROBES, int(probes_of_all)))
+
+    length = min(candidate_lengths(k)) if by_codes else None
+    of_build = Schedule(curve, Costs.of(layout, sample, length, insisted=True), recall).cost
+    of_searcher = probes * cost_of_exact_probe(layout, by_codes=by_codes)
+    pays = searcher_count * of_searcher < _BUILD_OVERHEAD * layout.rows * of_build
+    return Tuning(sample, checking, probes, shortlist, pays)
 
 
 def _sample_searchers(layout: Layout, carried: Carried, count: int) -> tuple[Array, Encoder | None]:
