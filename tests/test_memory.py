@@ -15,6 +15,7 @@ import pytest
 import scipy.sparse
 
 import daskssl
+from daskssl.graph.update.built.neighbors import probing
 from daskssl.plan.budget import BASELINE, MB, Plan, parse_memory
 from daskssl.runtime.run import Run
 from tests.samples import blobs, embeddings
@@ -210,11 +211,12 @@ def with_copies(n):
     ("make_rows", "search", "keeps_lists"),
     [
         (lambda n: dense(n, 160), "approximate", True),
+        (CASES["joins"].make_input, "approximate", True),
         (lambda n: dense(n, 33), "exact", False),
         (with_copies, "auto", True),
         (sparse_rows, "exact", True),
     ],
-    ids=["approximate", "recovered", "copies", "sparse"],
+    ids=["approximate", "joins", "recovered", "copies", "sparse"],
 )
 def test_an_update_stays_under_its_plan(
     make_rows,
@@ -234,6 +236,7 @@ def test_an_update_stays_under_its_plan(
             graph = build(x[:old], search=search)
         return lambda: daskssl.update_graph(graph, add=x[old:], remove=range(0, old, 300))
 
+    monkeypatch.setattr(probing, "cost_of_exact_join", lambda *_: 0)  # Join wherever it helps.
     limit(30_000, cache=0)
     prepare(15_000)()  # Compiling and importing must not be counted.
     update = prepare(60_000)

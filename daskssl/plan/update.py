@@ -19,6 +19,10 @@ from daskssl.plan.codes import code_bytes
 
 OUTBOX_ENTRIES = 2**17
 """A search sends the neighbors that it has found for other rows once it has this many."""
+JOINED_PAIRS = 2**17
+"""A join measures this many pairs at a time."""
+PIVOTS_PER_NEIGHBOR = 2
+"""A searcher that joins lists this many times k rows."""
 
 _TABLE_NODE_BYTES = 36
 """The tasks that map old rows to new ones run alone, and take this for each node."""
@@ -83,19 +87,45 @@ def _centroid_bytes(width: int, row_bytes: int) -> int:
     return row_bytes + 4 * width + 256
 
 
-def count_batch_rows(
-    plan: Plan, *, width: int, row_bytes: int, k: int, group_rows: int, centroids: int, visits: int
-) -> int:
-    """Return for how many rows one task of an update's search has room.
+@dataclass(frozen=True)
+class BatchSizes:
+    """What a task of an update's search holds."""
 
-    Each row notes so many `visits` at a time: its probes among the `centroids`, or else the IVF
-    lists of one group. Sparse rows have a `width` of 0.
-    """
-    list_bytes = LIST_ENTRY_BYTES * k
-    group_with_codes_and_lists = group_rows * (row_bytes + code_bytes(width) + 2 * list_bytes)
-    fixed = centroids * (_centroid_bytes(width, row_bytes) + row_bytes)
-    fixed += TASK_OVERHEAD + _TILE_BYTES + _OUTBOX_BYTES + group_with_codes_and_lists
-    row_read_and_joined = 2 * row_bytes
-    float64_copy = 0 if centroids else 8 * width
-    each = row_read_and_joined + code_bytes(width) + float64_copy + 4 * list_bytes + 32 * visits
-    return max(_LEAST_BATCH_ROWS, (plan.task - fixed) // each)
+    n: int
+    width: int
+    """This is 0 for sparse rows."""
+    row_bytes: int
+    k: int
+    group_rows: int
+    group_lists: int
+    """A group has at most this many IVF lists."""
+    centroids: int
+    probes: int
+    """This is 0 under exact search."""
+    joins: bool
+
+
+def count_batch_rows(plan: Plan, sizes: BatchSizes) -> int:
+    """Return for how many searchers one task has room."""
+    row, codes = sizes.row_bytes, code_bytes(sizes.width)
+    list_bytes = LIST_ENTRY_BYTES * sizes.k
+    group_with_codes_and_lists = sizes.group_rows * (row + codes + 2 * list_bytes)
+    room = plan.task - TASK_OVERHEAD - _TILE_BYTES - _OUTBOX_BYTES - group_with_codes_and_lists
+    pivots = PIVOTS_PER_NEIGHBOR * sizes.k if sizes.joins else sizes.k
+    searcher = row + codes + 32 + LIST_ENTRY_BYTES * pivots
+
+    # The phases follow each other. Each has what it holds once, and for every searcher.
+    searchers_of_a_block = plan.rows * (row + 2 * list_bytes)
+    phases = [(searchers_of_a_block, searcher), (0, 4 * list_bytes)]
+    if sizes.probes:
+        centroids_read_and_ranked = sizes.centroids * _centroid_bytes(sizes.width, row)
+        phases.append((centroids_read_and_ranked, codes + 12 * sizes.probes))
+    else:
+        float64_copy_and_reach = 8 * sizes.width + 32 * sizes.group_lists
+        phases.append((0, float64_copy_and_reach))
+    if sizes.joins:
+        tables_block_lists_and_pairs = 5 * sizes.n + plan.rows * list_bytes + 64 * JOINED_PAIRS
+        pivots_and_their_lists = pivots * (24 + 16 * sizes.k)
+        phases.append((tables_block_lists_and_pairs, pivots_and_their_lists))
+    fitting = min((room - once) // (searcher + each) for once, each in phases)
+    return max(_LEAST_BATCH_ROWS, fitting)

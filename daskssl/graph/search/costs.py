@@ -116,3 +116,8 @@ def cost_of_exact_probe(layout: Layout, *, by_codes: bool) -> float:
     is_filtered = by_codes and width >= LEAST_FILTERED_WIDTH
     pair = _FILTERED_PAIR.at(width) if is_filtered else _FLOAT_PAIR.at(width * layout.metric.cost)
     return layout.rows / layout.ivf_list_count * pair
+
+
+def cost_of_exact_join(layout: Layout, pairs: int) -> float:
+    """Return the cost of measuring so many `pairs` of a row and others from anywhere."""
+    return pairs * _GATHER.at(layout.metric.width)

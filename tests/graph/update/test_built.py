@@ -13,7 +13,8 @@ from sklearn.neighbors import NearestNeighbors
 import daskssl
 from daskssl.graph.handle import graph_store
 from daskssl.graph.search import kept_lists
-from daskssl.graph.update.built import report
+from daskssl.graph.update.built import report, stages
+from daskssl.graph.update.built.neighbors import joining, probing
 from daskssl.store.manifest import find_manifest
 from tests.graph.update.rows import (
     Rows,
@@ -238,6 +239,28 @@ def test_approximate_updates_keep_the_recall_and_report_it(metric, build, limit)
         assert true_recall(graph, x[graph.ids()], 8) > 0.98
 
 
+def test_a_join_makes_up_for_probes_and_gives_way_if_it_does_not(build, limit, monkeypatch):
+    limit(9000)
+    x = embeddings(np.random.default_rng(0), 20_900, 48, dimensions=20)
+    monkeypatch.setattr(probing, "cost_of_exact_join", lambda *_: 0)
+    monkeypatch.setattr(joining, "JOINED_PAIRS", 5000)
+    graph = daskssl.update_graph(build(x[:20_000], search="approximate"), add=x[20_000:20_450])
+    assert graph.report["joins"] == 1
+    probes = graph.report["probed_cells"]
+    _, neighbors = NearestNeighbors(n_neighbors=12).fit(x[:20_450]).kneighbors()
+    found = (
+        graph.to_scipy()[np.repeat(np.arange(20_450), 12), neighbors.ravel()].reshape(-1, 12) > 0
+    )
+    assert found[20_000:].mean() > 0.98
+    assert found[neighbors >= 20_000].mean() > 0.98
+
+    monkeypatch.setattr(probing, "_JOIN_LEAVES", 0.05)
+    monkeypatch.setattr(joining.Join, "pairs_by_group", lambda _: [])
+    graph = daskssl.update_graph(graph, add=x[20_450:])
+    assert graph.report["joins"] == 0
+    assert graph.report["probed_cells"] > probes
+
+
 def test_a_fallen_recall_or_much_drift_brings_the_advice_to_rebuild(build, monkeypatch):
     x = embeddings(np.random.default_rng(0), 12_400, 32, dimensions=16)
     graph = build(x[:12_000], search="approximate", recall=0.7)
@@ -248,8 +271,8 @@ def test_a_fallen_recall_or_much_drift_brings_the_advice_to_rebuild(build, monke
             graph = daskssl.update_graph(graph, add=x[12_000:12_200])
     assert graph.report["update"]["rebuild_advised"]
 
-    advise = report._advise
-    monkeypatch.setattr(report, "_advise", lambda found, _, *rest: advise(found, 0.98, *rest))
+    # The graph was built to a low recall, and is now held to a high one.
+    monkeypatch.setattr(stages, "falls_short", lambda missed, _: probing.falls_short(missed, 0.98))
     with pytest.warns(UserWarning, match="recall has fallen to .* A rebuild is worthwhile"):
         daskssl.update_graph(graph, add=x[12_200:])
 

@@ -1,6 +1,6 @@
 """What an update says of itself: its entry in the report, and its warnings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from daskssl.graph.features.sampling import stratified_sample
+from daskssl.graph.search.ivf import IvfIndex
 from daskssl.graph.search.stored import OUTLYING, are_mostly_outlying, open_index
 from daskssl.graph.update.built.rows.changes import Changes
 from daskssl.kernels.jit import Array
@@ -18,12 +19,12 @@ from daskssl.store.manifest import Manifest
 
 _TESTED_ROWS = 32
 """This many fresh rows tell whether most are outlying."""
+_TESTING_PROBES = 12
+"""This many probes find some of a row's nearest, and spare reading all of the store."""
 _APART = 1.02
 """A row lies apart if its nearest node is this many times as far as a node's k-th usually is."""
 _MOST_APART, _FEW_APART = 0.95, 10
 """More than this share of the tested rows, and more than this many, do not lie apart by chance."""
-_SURE_ERRORS = 2
-"""The recall is surely short of its target if it is so by this many standard errors."""
 _MOST_DRIFT = 1.0
 """Once as many rows have come and gone as there are, the IVF lists were fitted to other data."""
 
@@ -36,8 +37,8 @@ class Work:
     rebuilt_because: str | None = None
     changed_share: float | None = None
     """This is that of the `Changes`. It is None if the rows were laid out afresh."""
-    recall_error: float = 0.0
-    """This is the standard error of an approximate update's recall."""
+    is_recall_short: bool = False
+    """Whether the recall after an approximate update is surely below its target."""
 
 
 def add_update_report(fields: Manifest, old: GraphStore, work: Work, **counts: int) -> None:
@@ -47,7 +48,7 @@ def add_update_report(fields: Manifest, old: GraphStore, work: Work, **counts: i
     drift = 0.0
     if work.changed_share is not None:
         drift = before.get("drift", 0) + work.changed_share
-    advice = _advise(report, fields["settings"]["recall"], work.recall_error, drift)
+    advice = _advise(report, fields["settings"]["recall"], work.is_recall_short, drift)
     entry: dict[str, Any] = {
         **counts,
         "searched_rows": work.searched_rows,
@@ -73,11 +74,11 @@ def describe_no_update(old: GraphStore) -> dict[str, Any]:
     }
 
 
-def _advise(report: dict[str, Any], target: float, recall_error: float, drift: float) -> str | None:
+def _advise(report: dict[str, Any], target: float, is_short: bool, drift: float) -> str | None:
     """Say why a rebuild is worthwhile, if it is. Under exact search it would change nothing."""
     if report["search"] != "approximate":
         return None
-    if report["recall"] + _SURE_ERRORS * recall_error < target:
+    if is_short:
         cause = f"The recall has fallen to {report['recall']:.3f}, below the target of {target:g}."
     elif drift > _MOST_DRIFT:
         cause = (
@@ -115,6 +116,8 @@ def warn_of_strangers(run: Run, old: GraphStore, changes: Changes, name: str) ->
 def _measure_nearest(old: GraphStore, changes: Changes, count: int) -> Array:
     """Return how far each of `count` sampled fresh rows is from its nearest old one."""
     index = open_index(old)
+    if index.probes:
+        index = replace(index, index=IvfIndex(recall=0, probes_of_new_rows=_TESTING_PROBES))
     cuts = offsets_of(changes.fresh_by_chunk)
     sample = stratified_sample(count, changes.fresh_rows, seed=5)
     parts = [

@@ -13,15 +13,15 @@ from daskssl.graph.options import KNN, LLR, BMatching
 from daskssl.graph.recipe import Recipe
 from daskssl.graph.search.exact import ExactIndex
 from daskssl.graph.search.index import Neighbors, SearchReport
-from daskssl.graph.search.ivf import IvfIndex
+from daskssl.graph.search.ivf import IvfIndex, count_query_probes
 from daskssl.graph.search.kept_lists import find_lists
 from daskssl.graph.search.probes import Ranker
 from daskssl.graph.search.stored import open_index
 from daskssl.graph.stages import LaidOut, Prepared, build_afresh, join_rows, lay_out
 from daskssl.graph.update.built.neighbors.carry import Carried, carry_lists
-from daskssl.graph.update.built.neighbors.probing import measure_misses, tune_probes
+from daskssl.graph.update.built.neighbors.probing import falls_short, search_approximately
 from daskssl.graph.update.built.neighbors.recover import recover_lists
-from daskssl.graph.update.built.neighbors.search import Probing, complete_lists
+from daskssl.graph.update.built.neighbors.search import complete_lists
 from daskssl.graph.update.built.report import Work
 from daskssl.graph.update.built.rows.by_content import match_rows
 from daskssl.graph.update.built.rows.changes import Changes
@@ -142,24 +142,27 @@ class Updater:
             return Neighbors(lists, k, index, report), Work(searchers)
 
         ranker = self._ranker(layout.metric.scale)
-        tuning = tune_probes(run, layout, carried, k, index.recall, by_codes=ranker.by_codes)
-        probes = tuning.probes
-        if not tuning.pays:
+        found = search_approximately(run, layout, carried, k, index.recall, ranker)
+        if found is None:
             return None
-        lists = complete_lists(run, layout, carried, k, Probing(probes, ranker, tuning.shortlist))
-        missed = measure_misses(run, layout, lists, tuning)
+        lists, probing, missed = found
+        # `predict` makes no join, so it needs the probes that would do without one.
+        of_build = self.old.manifest["report"].get(
+            "query_cells", count_query_probes(probing.probes)
+        )
+        query_probes = max(of_build, probing.probes) if probing.joins else probing.probes
         report = SearchReport(
             "approximate",
             recall=1 - float(missed.mean()),
             recall_rows=len(missed),
-            probes=probes,
-            joins=0,
+            probes=probing.probes,
+            joins=int(probing.joins),
             codes=ranker.by_codes,
-            query_probes=probes,
+            query_probes=query_probes,
         )
-        index = replace(index, probes=probes, probes_of_new_rows=probes)
-        recall_error = float(missed.std() / np.sqrt(len(missed)))
-        return Neighbors(lists, k, index, report), Work(searchers, recall_error=recall_error)
+        index = replace(index, probes=probing.probes, probes_of_new_rows=query_probes)
+        work = Work(searchers, is_recall_short=falls_short(missed, index.recall))
+        return Neighbors(lists, k, index, report), work
 
     def _index_for(self, recipe: Recipe) -> ExactIndex | IvfIndex:
         """Return exact search if the old lists are exact, and a build would keep them so."""

@@ -5,7 +5,7 @@ import numpy as np
 from daskssl.kernels.jit import Array, as_int64, inner, kernel
 from daskssl.kernels.search.codes.candidates import EMPTY, position_of
 from daskssl.kernels.search.euclidean import squared_distance
-from daskssl.kernels.search.neighbors import NeighborLists
+from daskssl.kernels.search.neighbors import NeighborLists, Points, offer_once
 from daskssl.kernels.shuffle import copy_row
 from daskssl.kernels.simd import fetch_line
 
@@ -73,6 +73,23 @@ def measure_pairs(x: Array, y: Array, keys: Array, pairs: Array, out: NeighborLi
         j = as_int64(pairs[pair, 1])
         distances[index] = squared_distance(x, i, y, j)
         neighbors[index] = keys[j]
+
+
+@kernel
+def offer_pairs(a: Points, rows_a: Array, b: Points, rows_b: Array) -> None:
+    """Measure each pair of ``a[rows_a[p]]`` and ``b[rows_b[p]]``, and offer it to both ends.
+
+    The points of `b` need not have lists.
+    """
+    for pair in range(len(rows_a)):
+        _fetch_row(a.x, rows_a[min(pair + _FETCH_AHEAD, len(rows_a) - 1)])
+        i = as_int64(rows_a[pair])
+        j = as_int64(rows_b[pair])
+        if a.keys[i] != b.keys[j]:
+            distance = squared_distance(a.x, i, b.x, j)
+            offer_once(a.distances, a.neighbors, i, distance, b.keys[j])
+            if b.distances.shape[1]:
+                offer_once(b.distances, b.neighbors, j, distance, a.keys[i])
 
 
 @kernel

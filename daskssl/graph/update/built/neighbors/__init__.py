@@ -2,5 +2,5 @@
 
 - `carry` brings the kept lists to the new layout. `recover` does so from the edges of a graph that
   kept none.
-- `search` completes the lists, with as many probes as `probing` finds necessary.
+- `search` completes the lists, with the probes, and any `joining`, that `probing` finds necessary.
 """

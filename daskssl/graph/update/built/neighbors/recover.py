@@ -18,13 +18,9 @@ from daskssl.graph.update.built.neighbors.carry import Carried, find_keys
 from daskssl.graph.update.built.rows.changes import NOWHERE, Changes, read_kept_positions
 from daskssl.kernels.halo import owners_of
 from daskssl.kernels.jit import Array
-from daskssl.kernels.search.codes.measuring import measure_pairs
+from daskssl.kernels.search.codes.measuring import offer_pairs
 from daskssl.kernels.search.neighbors import (
     NOBODY,
-    ListEntries,
-    NeighborLists,
-    Points,
-    offer_all,
     positions_of,
     with_empty_lists,
 )
@@ -33,9 +29,6 @@ from daskssl.runtime.run import Run
 from daskssl.runtime.scratch.dataset import ArrayDataset, Dataset
 from daskssl.runtime.shuffle import Shuffle
 from daskssl.store.graph import GraphStore
-
-_MEASURED_VALUES = 2**19
-"""The rows of the pairs that are measured at a time have this many values together."""
 
 
 class _Edges(NamedTuple):
@@ -111,8 +104,10 @@ def _measure_block(
         cuts = targets[order].searchsorted(layout.group_starts)
         for group in np.flatnonzero(np.diff(cuts)).tolist():
             some = order[cuts[group] : cuts[group + 1]]
-            within_group = targets[some] - layout.group_starts[group]
-            _offer_pairs(points, rows[some], layout.read_group(group)[0], within_group)
+            within_group = targets[some].astype(np.int64) - layout.group_starts[group]
+            offer_pairs(
+                points, rows[some].astype(np.int64), layout.read_group(group)[0], within_group
+            )
     searches |= points.neighbors[:, -1] == NOBODY
     return output.write_block(layout, block, points.lists(), searches)
 
@@ -127,14 +122,3 @@ def _in_batches(parts: Iterator[_Edges], entries: int) -> Iterator[_Edges]:
             waiting = []
     if waiting:
         yield _Edges._make(map(np.concatenate, zip(*waiting, strict=True)))
-
-
-def _offer_pairs(points: Points, rows: Array, targets: Points, columns: Array) -> None:
-    """Offer ``targets[columns[i]]`` to the list of ``points[rows[i]]``, for every i."""
-    at_once = max(1, _MEASURED_VALUES // points.x.shape[1])
-    for first in range(0, len(rows), at_once):
-        some = rows[first : first + at_once]
-        pairs = np.column_stack([np.arange(len(some)), columns[first : first + at_once]])
-        out = NeighborLists(np.empty((len(some), 1)), np.empty((len(some), 1), np.int64))
-        measure_pairs(points.x[some], targets.x, targets.keys, pairs.astype(np.int32), out)
-        offer_all(points.lists(), ListEntries(some, out.distances.ravel(), out.neighbors.ravel()))

@@ -2,7 +2,8 @@
 
 1. Each block sets its *searchers* aside, with the radius that their own IVF lists give them.
 2. A batch of searchers visits the groups. Each comparison serves both sides, so a row that does not
-   search still gains the fresh rows within its radius. All finds are sent to their rows' blocks.
+   search still gains the fresh rows within its radius. A local join may follow. All finds are sent
+   to their rows' blocks.
 3. Each block merges what it was sent into its lists.
 
 Step 2 starts from empty lists that have only a radius. A pair that was measured before, perhaps on
@@ -27,9 +28,11 @@ from daskssl.graph.search.ivf_rounds import fill_short_lists
 from daskssl.graph.search.probes import Ranker
 from daskssl.graph.search.reach import Reach, as_visits
 from daskssl.graph.update.built.neighbors.carry import Carried
+from daskssl.graph.update.built.neighbors.joining import Join
 from daskssl.kernels.halo import owners_of
 from daskssl.kernels.jit import Array
 from daskssl.kernels.search.balls import ROUNDING, Visits
+from daskssl.kernels.search.codes.measuring import offer_pairs
 from daskssl.kernels.search.neighbors import (
     NOBODY,
     ListEntries,
@@ -39,7 +42,7 @@ from daskssl.kernels.search.neighbors import (
     positions_of,
     with_empty_lists,
 )
-from daskssl.plan.update import OUTBOX_ENTRIES, count_batch_rows
+from daskssl.plan.update import OUTBOX_ENTRIES, PIVOTS_PER_NEIGHBOR, BatchSizes, count_batch_rows
 from daskssl.runtime.partition import offsets_of
 from daskssl.runtime.run import Run
 from daskssl.runtime.scratch.dataset import Dataset
@@ -67,6 +70,8 @@ class Probing(NamedTuple):
     ranker: Ranker
     shortlist: int | None = None
     """If set, it chooses among so many that are nearest to its own, and otherwise among all."""
+    joins: bool = False
+    """Whether a local join follows."""
 
 
 @dataclass(frozen=True)
@@ -81,14 +86,25 @@ class _Search:
     finds: Dataset[ListEntries]
     """Here the rows are positions."""
 
+    @property
+    def joins(self) -> bool:
+        return self.probing is not None and self.probing.joins
+
+    @property
+    def list_length(self) -> int:
+        """The length of the searchers' lists. A join has use for more rows than the k nearest."""
+        return PIVOTS_PER_NEIGHBOR * self.k if self.joins else self.k
+
 
 def complete_lists(
     run: Run, layout: Layout, carried: Carried, k: int, probing: Probing | None
 ) -> Dataset[NeighborLists]:
     """Return the `k` nearest neighbors of every row. Without `probing`, the search is exact."""
     scratch = layout.scratch
-    searchers = Dataset(scratch, "searching-rows", _Searchers)
-    search = _Search(layout, carried, k, probing, searchers, Dataset(scratch, "finds", ListEntries))
+    name = run.new_name()
+    searchers = Dataset(scratch, f"searching-rows-{name}", _Searchers)
+    found = Dataset(scratch, f"finds-{name}", ListEntries)
+    search = _Search(layout, carried, k, probing, searchers, found)
     step = run.steps("search", [1, 8, 1])
     sizes = step(partial(_set_searchers_aside, search), layout.blocks)
 
@@ -99,7 +115,7 @@ def complete_lists(
     parts = list(chain.from_iterable(step(partial(_search_batch, search), pairwise(cuts))))
 
     finds = Shuffle(search.finds, parts, len(layout.blocks))
-    output = Dataset(scratch, "completed", NeighborLists)
+    output = Dataset(scratch, f"completed-{name}", NeighborLists)
     step(partial(_merge_finds, search, finds, output), layout.blocks)
     finds.drop()
     searchers.drop(layout.blocks)
@@ -109,15 +125,18 @@ def complete_lists(
 def _count_batch_rows(run: Run, search: _Search, row_bytes: int) -> int:
     """Return how many searchers of that size fit in a task. Each batch may read all the rows."""
     layout, probing = search.layout, search.probing
-    return count_batch_rows(
-        run.plan,
+    sizes = BatchSizes(
+        n=layout.rows,
         width=0 if layout.metric.sparse else layout.metric.width,
         row_bytes=row_bytes,
         k=search.k,
         group_rows=layout.largest_group,
-        centroids=layout.ivf_list_count if probing else 0,
-        visits=probing.probes if probing else int(np.diff(layout.group_first_lists).max()),
+        group_lists=int(np.diff(layout.group_first_lists).max()),
+        centroids=layout.ivf_list_count,
+        probes=probing.probes if probing else 0,
+        joins=search.joins,
     )
+    return count_batch_rows(run.plan, sizes)
 
 
 def _set_searchers_aside(search: _Search, block: int) -> int:
@@ -130,7 +149,7 @@ def _set_searchers_aside(search: _Search, block: int) -> int:
         rows = layout.rows_in_group(group, positions)
         if len(rows) or not parts:
             points, balls = layout.read_group(group)
-            own = with_empty_lists(points.x[rows], points.keys[rows], search.k)
+            own = with_empty_lists(points.x[rows], points.keys[rows], search.list_length)
             if not layout.in_place:
                 own_lists = Visits(rows.searchsorted(balls.offsets), np.arange(len(rows)))
                 compare_visits(layout.metric, own, own_lists, points, balls)
@@ -167,16 +186,37 @@ def _read_batch(search: _Search, start: int, stop: int) -> tuple[Points, Array]:
             record = search.searchers.read(block)
             rows = slice(max(0, start - first), stop - first)
             x = PackedRows(*record[:3]).matrix(search.layout.metric.width)[rows]
-            parts.append(_within(x, record.keys[rows], record.distances[rows, -1], search.k))
+            radii = record.distances[rows, -1]
+            parts.append(_within(x, record.keys[rows], radii, search.list_length))
             ivf_lists.append(record.ivf_lists[rows])
     return _concatenate(parts), np.concatenate(ivf_lists)
 
 
 def _search_batch(search: _Search, bounds: tuple[int, int]) -> list[str]:
     """Compare some searchers with the groups. Send the finds, and return the names of the parts."""
-    layout, metric = search.layout, search.layout.metric
     batch, ivf_lists = _read_batch(search, *bounds)
     outbox = _Outbox(search, bounds[0])
+    _visit_groups(search, batch, ivf_lists, outbox)
+    if search.joins:
+        _join(search, batch, outbox)
+    outbox.add(batch)
+    return outbox.close()
+
+
+def _join(search: _Search, batch: Points, outbox: "_Outbox") -> None:
+    """Compare the searchers with the neighbors of their neighbors."""
+    layout = search.layout
+    for group, batches_of_pairs in Join(layout, search.carried, batch).pairs_by_group():
+        points, _ = layout.read_group(group)
+        targets = _within(points.x, points.keys, search.carried.read_radii(layout, group), search.k)
+        for searchers, rows in batches_of_pairs:
+            offer_pairs(batch, searchers, targets, rows)
+        outbox.add(targets)
+
+
+def _visit_groups(search: _Search, batch: Points, ivf_lists: Array, outbox: "_Outbox") -> None:
+    """Compare the searchers with the IVF lists that they probe, or that are within reach."""
+    layout, metric = search.layout, search.layout.metric
     everyone = np.arange(len(batch.keys))
     code_filter = None
     visits_to = None
@@ -201,8 +241,6 @@ def _search_batch(search: _Search, bounds: tuple[int, int]) -> list[str]:
         else:
             compare_all(metric, batch, everyone, targets, balls.centers[0])
         outbox.add(targets)
-    outbox.add(batch)
-    return outbox.close()
 
 
 def _plan_visits(
@@ -211,7 +249,7 @@ def _plan_visits(
     """Return a function from a group and its rows' radii to the searchers of each IVF list."""
     layout = search.layout
     if search.probing:
-        count, ranker, shortlist = search.probing
+        count, ranker, shortlist, _ = search.probing
         centroids = layout.read_centroids()
         if shortlist:
             probes = ranker.choose_among_shortlists(batch.x, ivf_lists, centroids, count, shortlist)

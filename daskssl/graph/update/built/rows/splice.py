@@ -30,6 +30,9 @@ from daskssl.runtime.scratch.dataset import ArrayDataset, Dataset
 from daskssl.runtime.shuffle import Shuffle
 from daskssl.store.manifest import Draft
 
+_LEAST_SLICE_ROWS = 1000
+"""Fewer rows than this are not worth reading the centroids for."""
+
 
 class _Staying(NamedTuple):
     """The kept rows that go into one block."""
@@ -76,12 +79,7 @@ def splice_rows(
     """Lay out and store the rows after the `changes`. A divided list gives some of `list_rows`."""
     scratch = changes.fresh.scratch
     step = run.steps("order", [2, 1, 0, 7])
-    slice_rows = math.ceil(changes.fresh_rows / run.plan.slots)
-    slices = [
-        _Slice(chunk, start, stop)
-        for chunk in changes.fresh_chunks
-        for start, stop in pairwise(cut_by_rows(changes.fresh_by_chunk[chunk], slice_rows).tolist())
-    ]
+    slices = _cut_slices(changes, run.plan.slots)
     chosen = ArrayDataset(scratch, "chosen-lists")
     step(partial(_choose_lists, kept, ranker, changes, chosen), slices)
 
@@ -102,6 +100,18 @@ def splice_rows(
     staying.drop(blocks)
     layout, list_cuts = make_layout(nodes.metric, splicer.output, sizes_by_block)
     return LaidOut(layout, list_cuts, keep_features(run, draft, layout, writer))
+
+
+def _cut_slices(changes: Changes, slots: int) -> list[_Slice]:
+    """Cut the fresh rows into slices, so that even a single chunk keeps all `slots` busy."""
+    slices = []
+    for chunk in changes.fresh_chunks:
+        rows = changes.fresh_by_chunk[chunk]
+        slice_rows = max(_LEAST_SLICE_ROWS, math.ceil(rows / slots))
+        slices += [
+            _Slice(chunk, *bounds) for bounds in pairwise(cut_by_rows(rows, slice_rows).tolist())
+        ]
+    return slices
 
 
 def _choose_lists(
