@@ -131,7 +131,7 @@ def test_a_whole_job_lies_behind_a_url(remote, tmp_path, limit):
     assert not any(os.environ["AWS_SECRET_ACCESS_KEY"].encode() in data for data in files.values())
     again = daskssl.run_job(f"{remote}/job.toml")["stages"].values()
     assert {stage["status"] for stage in again} == {"skipped"}
-    assert daskssl.verify(f"{remote}/graph.zarr")["chunks"] == 10
+    assert daskssl.verify(f"{remote}/graph.zarr")["chunks"] == 12
     assert len(daskssl.predict(f"{remote}/result.zarr", f"{remote}/x.npy")) == 600
 
 

@@ -61,8 +61,10 @@ def check_rows(name: str, dtype: DTypeLike, metric: Metric, chunk: FeatureChunk)
     lowest = float(values.min(initial=0))
     highest = float(values.max(initial=0))
     if not (metric.least_value <= lowest and highest <= LARGEST_VALUE):  # NaN fails this too.
-        given_values = measured_values(given if metric.sparse else np.asarray(given), metric)
-        raise _bad_value_error(name, metric, x, given_values, chunk.start)
+        if not metric.sparse:  # The message shows a value as it was before any rounding.
+            unrounded = np.asarray(given)
+            values = measured_values(unrounded.astype(np.result_type(unrounded, x)), metric)
+        raise _bad_value_error(name, metric, x, values, chunk.start)
     return x
 
 
