@@ -4,7 +4,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from daskssl.errors import DataError
+from daskssl.errors import DataError, UsageError
 from daskssl.graph.handle import Graph
 from daskssl.io.inputs import Inputs
 from daskssl.io.output import check_output
@@ -13,7 +13,7 @@ from daskssl.jobs.ledger import Ledger
 from daskssl.labeling.planning import PlannedLabeling
 from daskssl.labeling.result import Result
 from daskssl.labeling.running import run_labeling
-from daskssl.labeling.selection.realignment import starting_from_any
+from daskssl.labeling.selection.realignment import starting_from
 from daskssl.options.graphs import GraphRequest
 from daskssl.options.labeling import LabelRequest
 from daskssl.runtime.lifetime import RunOptions
@@ -91,8 +91,8 @@ def make_result(
     """Label the graph, unless the published result has the same graph, seeds and options.
 
     A new result, and the work that could resume its solve, last until `keep_until` closes. With
-    `warm_start`, the solve starts from the published scores where it can, even if those are on
-    an earlier graph.
+    `warm_start`, the solve starts from the published scores where it can, even if the graph has
+    been updated since.
     """
     labeling = _plan(request, graph, run_options.memory)
     keys = result_keys(labeling, request.checks, ledger.contents_of)
@@ -140,7 +140,7 @@ def _plan(request: LabelRequest, graph: Graph, memory: str | int | None) -> Plan
 
 def _start_from_published(labeling: PlannedLabeling, store: Location) -> PlannedLabeling | None:
     """Return the labeling that starts from the published scores, or None if they do not suit it."""
-    with suppress(DataError):
-        warm = starting_from_any(labeling, ResultStore.open(store))
+    with suppress(DataError, UsageError):
+        warm = starting_from(labeling, ResultStore.open(store))
         return warm if warm.problem.earlier else None
     return None

@@ -23,21 +23,16 @@ class _Unaligned(EarlierScores):
     """The plan of the join."""
 
 
-def starting_from(labeling: PlannedLabeling, start: ResultStore) -> PlannedLabeling:
-    """Set out from the user's `start`. One on another graph is a mistake, but after an update."""
-    graph = labeling.graph
-    if not (start.is_result_on(graph) or "update" in graph.manifest["report"]):
-        raise UsageError(
-            f"start is a result on another graph than the one now at {graph.path}. Leave it out."
-        )
-    return starting_from_any(labeling, start)
-
-
-def starting_from_any(labeling: PlannedLabeling, earlier: ResultStore) -> PlannedLabeling:
-    """Return the labeling that sets out from a result on this graph or another, if it can.
+def starting_from(labeling: PlannedLabeling, earlier: ResultStore) -> PlannedLabeling:
+    """Return the labeling that sets out from a result on this graph, or from before its update.
 
     It starts afresh if the scores do not suit its method, or if the join exceeds the budget.
     """
+    graph = labeling.graph
+    if not (earlier.is_result_on(graph) or "update" in graph.manifest["report"]):
+        raise UsageError(
+            f"start is a result on another graph than the one now at {graph.path}. Leave it out."
+        )
     usable = labeling.usable_scores(earlier)
     if usable is None or earlier.is_result_on(labeling.graph):
         return _with_earlier(labeling, usable)

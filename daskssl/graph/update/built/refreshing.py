@@ -20,9 +20,9 @@ from daskssl.store.manifest import Draft, Manifest
 def start_from(build: PlannedBuild, old: GraphStore, memory: object) -> PlannedBuild:
     """Return a `build` that starts from the `old` graph, if that has the same settings."""
     settings = build.recipe.settings
-    if old.manifest["settings"] != settings.describe() or not settings.stores_features:
+    if old.manifest["settings"] != settings.describe():
         return build
-    if not keeps_features(old):
+    if not (keeps_features(old) and settings.stores_features):
         return _Refresh.of(build, old, "The graph keeps no features.")
     if keeps_sparse_features(old) != build.source.sparse:
         return _Refresh.of(build, old, "The features have another type than the graph's.")
