@@ -72,7 +72,7 @@ def _stage_bytes(
     chunk_in_parts_joined_and_sorted = 3 * rows * (row + 16) + 3 * features.longest_row_bytes
     stages["match"] = max(
         kept_group_and_its_conversions + max(centroids, row_of_each_kept + rows * 32),
-        hashes_of_both_sides,
+        hashes_of_both_sides + row_of_each_kept,
         KEPT_GROUP_BYTES + chunk_in_parts_joined_and_sorted,
     )
     stages["order"] = max(stages.get("order", 0), centroids + rows * (row + 16))
