@@ -30,7 +30,7 @@ from daskssl.graph.options import DEFAULT_METRIC, KNN, Gaussian
 from daskssl.io.features.source import dense_chunks
 from daskssl.kernels.jit import Array
 from daskssl.kernels.rows import best_two
-from daskssl.labeling.decide import TIE
+from daskssl.labeling.deciding.choice import TIE
 from daskssl.labeling.new_rows.induce import Inducer
 from daskssl.labeling.options import LabelOptions
 from daskssl.labeling.propagate import propagate

@@ -4,7 +4,7 @@
                   (options,           │  or blend/ ├─► the method's procedure, in daskssl.methods
                    priors)            │            ├─► novelty      how far a row is from all seeds
                                       │            └─► balancing    the classes' weights
-                                      ├─► decide    labels, from the `findings` of the above
+                                      ├─► deciding/ labels, from the `findings` of the above
                                       └─► warnings
 
 `planning` makes every check and the memory plan, and is all that a dry run does. `result` is what

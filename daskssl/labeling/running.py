@@ -16,7 +16,7 @@ from daskssl.io.seeds.read import Seeds
 from daskssl.kernels.jit import Array
 from daskssl.labeling.balancing import choose_balancing
 from daskssl.labeling.blend.scoring import score_by_blend
-from daskssl.labeling.decide import Criteria, Decided, decide
+from daskssl.labeling.deciding.decide import Criteria, Decided, decide
 from daskssl.labeling.novelty import novelty_curve
 from daskssl.labeling.options import Checks
 from daskssl.labeling.planning import PlannedLabeling

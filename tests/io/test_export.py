@@ -15,7 +15,7 @@ from click.testing import CliRunner
 import daskssl
 from daskssl.cli.main import main
 from daskssl.io import chunked_table, export
-from daskssl.labeling import decide
+from daskssl.labeling.deciding import decide
 from daskssl.store import fs
 from tests.faults import intercept_batches, write_job
 

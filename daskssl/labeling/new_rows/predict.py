@@ -28,7 +28,7 @@ from daskssl.io.source import as_source
 from daskssl.kernels.ingest.names import Names
 from daskssl.kernels.jit import Array
 from daskssl.kernels.rows import best_two
-from daskssl.labeling.decide import TIE, apply_confidence
+from daskssl.labeling.deciding.choice import TIE, apply_confidence
 from daskssl.labeling.new_rows.induce import InducedScores, Inducer
 from daskssl.labeling.ranking import next_best
 from daskssl.labeling.result import Result, result_store
